@@ -1,0 +1,1 @@
+"""What can be learnt from a fit, written once for both kinds."""

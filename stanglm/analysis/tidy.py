@@ -1,0 +1,47 @@
+"""The one table behind every summary, and its views."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from stanglm.analysis.results import MLResult, Result
+from stanglm.analysis.summaries import ESTIMATE_COLUMNS, Columns, Interval
+from stanglm.model.labels import Labelled, label_frame, labelled
+from stanglm.model.model import Model
+from stanglm.model.parameters import Parameters
+
+LABEL_COLUMNS = ["effect", "group", "level", "term"]
+
+
+def tidy(result: Result, effects: Sequence[str] | str, interval: Interval, with_details: bool = True) -> pd.DataFrame:
+    parts = labelled(result.model, result.parameters, effects)
+    columns = result.estimates(parts, interval)
+    if with_details:
+        columns = [estimates | result.details(part, estimates) for part, estimates in zip(parts, columns)]
+    return _frame(parts, columns)
+
+
+def _frame(parts: list[Labelled], columns: list[Columns]) -> pd.DataFrame:
+    names = columns[0] if columns else ESTIMATE_COLUMNS
+    return label_frame(parts).assign(**{name: np.concatenate([[], *(c[name] for c in columns)]) for name in names})
+
+
+def group_coefficients(result: Result, interval: Interval) -> pd.DataFrame:
+    """Each group's effect plus the fixed coefficient of the same name."""
+    parts = _with_fixed(result.model, result.parameters)
+    if not isinstance(result, MLResult):
+        return _frame(parts, result.estimates(parts, interval))
+    columns = []
+    moved = _with_fixed(result.model, result.joint.along_axes())
+    for part, along, alone in zip(parts, moved, result.estimates(parts, interval)):
+        errors = np.sqrt(alone["std_error"] ** 2 + ((along.values - part.values) ** 2).sum(axis=1))
+        columns.append(result.wald(part, errors * (np.nan if part.terms[0] in result.estimate.separated else 1), interval))
+    return _frame(parts, columns)
+
+
+def _with_fixed(model: Model, parameters: Parameters) -> list[Labelled]:
+    fixed = dict(zip(model.fixed.names, parameters.beta))
+    parts = labelled(model, parameters, "ran_vals")
+    return [replace(part, values=part.values + fixed.get(part.terms[0], 0)) for part in parts]

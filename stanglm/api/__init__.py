@@ -1,0 +1,8 @@
+"""The public functions and classes."""
+
+from stanglm.api.bayes_fit import BayesFit, fit
+from stanglm.api.comparing import compare, compare_eb
+from stanglm.api.data import load_dataset, read_table
+from stanglm.api.ml_fit import MLFit, fit_ml
+
+__all__ = ["BayesFit", "MLFit", "compare", "compare_eb", "fit", "fit_ml", "load_dataset", "read_table"]

@@ -1,0 +1,180 @@
+"""What both kinds of fit offer."""
+
+import inspect
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Generic, Self, TypeVar
+
+import pandas as pd
+
+from stanglm.analysis import structure
+from stanglm.analysis.results import BayesResult, MLResult
+from stanglm.analysis.summaries import ESTIMATE_COLUMNS, Interval
+from stanglm.analysis.tidy import group_coefficients, tidy
+from stanglm.errors import ConvergenceWarning, unknown
+from stanglm.model.formula import updated_formula
+from stanglm.model.labels import MAIN_EFFECTS
+from stanglm.report.facts import is_sound, verdicts
+from stanglm.report.text import Summary, describe
+
+Kind = TypeVar("Kind", BayesResult, MLResult)
+_BY_LEVEL = ["group", "level", "term", *ESTIMATE_COLUMNS]
+
+
+class Fit(Generic[Kind]):
+    """Intervals hold `level` of the probability, and are "central" or, for Bayesian fits, "hpd"."""
+
+    def __init__(self, result: Kind, table: pd.DataFrame, arguments: Mapping[str, Any]) -> None:
+        self._result: Kind = result
+        self._table, self._arguments = table, arguments
+
+    def _fitter(self) -> Callable[..., Self]:
+        raise NotImplementedError
+
+    def _warned(self) -> Self:
+        if not self.converged:
+            warnings.warn(verdicts(self._result)[0], ConvergenceWarning, stacklevel=3)
+        return self
+
+    def __repr__(self) -> str:
+        return describe(self._result, Interval(), is_full=False).text
+
+    @property
+    def formula(self) -> str:
+        return self._result.model.formula.text
+
+    @property
+    def family(self) -> str:
+        return self._result.model.family.name
+
+    @property
+    def link(self) -> str:
+        return self._result.model.family.link
+
+    @property
+    def nobs(self) -> int:
+        """The number of rows used."""
+        return self._result.model.nobs
+
+    @property
+    def converged(self) -> bool:
+        """Whether the fit passed its checks. If not, printing it says why."""
+        return is_sound(self._result)
+
+    def summary(
+        self, effects: Sequence[str] | str = MAIN_EFFECTS, level: float = 0.95, interval: str = "central"
+    ) -> Summary:
+        """The printed fit, with every column of `tidy`.
+
+        >>> ml.summary().table.shape
+        (6, 11)
+        """
+        return describe(self._result, Interval(level, interval), is_full=True, effects=effects)
+
+    def tidy(
+        self, effects: Sequence[str] | str = MAIN_EFFECTS, level: float = 0.95, interval: str = "central"
+    ) -> pd.DataFrame:
+        """One row for each parameter among `effects`: "fixed", "ran_pars" (SDs and correlations) and "ran_vals".
+
+        >>> ml.tidy("ran_pars")["term"].tolist()
+        ['sd__(Intercept)', 'sd__Days', 'cor__(Intercept).Days', 'sd__Observation']
+        """
+        return tidy(self._result, effects, Interval(level, interval))
+
+    def _estimates(self, effect: str, level: float, interval: str) -> pd.DataFrame:
+        return tidy(self._result, effect, Interval(level, interval), with_details=False)
+
+    def fixef(self, level: float = 0.95, interval: str = "central") -> pd.DataFrame:
+        """The fixed coefficients, indexed by term.
+
+        >>> print(ml.fixef().loc["Days", "estimate"].round(2))
+        10.47
+        """
+        return self._estimates("fixed", level, interval).set_index("term")[ESTIMATE_COLUMNS]
+
+    def ranef(self, level: float = 0.95, interval: str = "central") -> pd.DataFrame:
+        """The group effects: posterior means, or for ML fits the conditional modes.
+
+        >>> ml.ranef().query("level == '308'")["estimate"].round(1).tolist()
+        [2.3, 9.2]
+        """
+        return self._estimates("ran_vals", level, interval)[_BY_LEVEL]
+
+    def coef(self, level: float = 0.95, interval: str = "central") -> pd.DataFrame:
+        """Each group's effect plus the fixed coefficient, with their joint uncertainty.
+
+        >>> ml.coef().query("level == '308'")["estimate"].round(1).tolist()
+        [253.7, 19.7]
+        """
+        return group_coefficients(self._result, Interval(level, interval))[_BY_LEVEL]
+
+    def varcorr(self, level: float = 0.95, interval: str = "central") -> pd.DataFrame:
+        """The SDs and correlations of the group effects, and any residual SD.
+
+        >>> ml.varcorr()["estimate"].round(2).tolist()
+        [24.74, 5.92, 0.07, 25.59]
+        """
+        return self._estimates("ran_pars", level, interval)[["group", "term", *ESTIMATE_COLUMNS]]
+
+    def vcov(self) -> pd.DataFrame:
+        """The covariance matrix of the fixed coefficients.
+
+        >>> print(ml.vcov().loc["Days", "Days"].round(2))
+        2.39
+        """
+        names = list(self._result.model.fixed.names)
+        return pd.DataFrame(self._result.vcov, index=names, columns=names)
+
+    def icc(self) -> float:
+        """The share of the unexplained variance that lies between groups. For Bayesian fits, its posterior mean.
+
+        >>> round(ml.icc(), 3)
+        0.722
+        """
+        return float(structure.shares(self._result.model, self._result.parameters)["icc"].mean())
+
+    def r2(self) -> pd.Series:
+        """Nakagawa's marginal R2, of the fixed part, and conditional R2, of the fixed part and group effects.
+
+        >>> ml.r2().round(3).to_dict()
+        {'marginal': 0.279, 'conditional': 0.799}
+        """
+        shares = structure.shares(self._result.model, self._result.parameters)
+        return pd.Series({name: shares[name].mean() for name in ("marginal", "conditional")}, name="r2")
+
+    def model_matrix(self) -> pd.DataFrame:
+        """X, the design matrix of the fixed part.
+
+        >>> list(ml.model_matrix())
+        ['(Intercept)', 'Days']
+        """
+        model = self._result.model
+        return pd.DataFrame(model.X, index=model.frame.index, columns=list(model.fixed.names))
+
+    def effects_matrix(self) -> pd.DataFrame:
+        """Z, the sparse design matrix of the group effects, with a column for each row of `ranef`.
+
+        >>> ml.effects_matrix().shape
+        (180, 36)
+        """
+        return structure.effects_matrix(self._result)
+
+    def implied_correlation(self, level: object = None, group: str | None = None) -> pd.DataFrame:
+        """The correlations that the group effects induce between one group's rows, on the link scale.
+
+        >>> print(ml.implied_correlation(308).iloc[0, 1].round(2))
+        0.48
+        """
+        return structure.implied_correlation(self._result, level, group)
+
+    def update(self, formula: str | None = None, data: Any = None, **changes: Any) -> Self:
+        """Fits again with some arguments changed. A dot in `formula` stands for that side of the old one.
+
+        >>> ml.update(". ~ . + I(Days^2)", reml=False).formula
+        'Reaction ~ Days + (Days | Subject) + I(Days^2)'
+        """
+        fitter = self._fitter()
+        for name in changes.keys() - inspect.signature(fitter).parameters.keys():
+            raise unknown("argument", name, inspect.signature(fitter).parameters)
+        text = self.formula if formula is None else updated_formula(self._result.model.formula, formula)
+        return fitter(text, self._table if data is None else data, **{**self._arguments, **changes})

@@ -1,0 +1,145 @@
+"""Fully Bayesian fits."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import orjson
+import pandas as pd
+
+from stanglm.analysis import posterior
+from stanglm.analysis.results import BayesResult
+from stanglm.api.base_fit import Fit
+from stanglm.api.data import load_table
+from stanglm.bayes.diagnostics import Diagnostics, diagnose
+from stanglm.bayes.plain import PlainProgram
+from stanglm.bayes.program import to_json
+from stanglm.bayes.sampling import sample
+from stanglm.bayes.settings import Settings, new_seed
+from stanglm.errors import StanglmError, require_choice
+from stanglm.model.labels import MAIN_EFFECTS, labelled
+from stanglm.model.model import build_model
+from stanglm.model.priors import resolve_priors
+
+
+class BayesFit(Fit[BayesResult]):
+    """What `fit` returns. Estimates are posterior means, and standard errors are posterior SDs."""
+
+    def _fitter(self) -> Callable[..., Any]:
+        return fit
+
+    @property
+    def seed(self) -> int:
+        return self._result.seed
+
+    @property
+    def strategy(self) -> str:
+        """The strategy that ran."""
+        return self._result.posterior.strategy
+
+    @property
+    def reruns(self) -> tuple[str, ...]:
+        """Why each earlier run was set aside. Usually empty."""
+        return self._result.posterior.reruns
+
+    def draws(self, names: Sequence[str] | str | None = None, pattern: str | None = None) -> pd.DataFrame:
+        """Draws by chain: of the named parameters, those that a regular expression finds, or else the main ones.
+
+        >>> list(fb.draws(["Days", "sd__Days[Subject]"], pattern="=308"))
+        ['Days', 'sd__Days[Subject]', '(Intercept)[Subject=308]', 'Days[Subject=308]']
+        """
+        return posterior.draws_frame(self._result, names, pattern)
+
+    def to_arviz(self) -> Any:
+        """The draws as an ArviZ DataTree.
+
+        >>> list(fb.to_arviz().posterior.data_vars)
+        ['b', 'sd_Subject', 'cor_Subject', 'r_Subject', 'sigma']
+        """
+        return posterior.to_datatree(self._result)
+
+    def diagnostics(self, effects: Sequence[str] | str = MAIN_EFFECTS) -> Diagnostics:
+        """R-hat, effective sizes, Monte Carlo errors and the sampler's own checks, with a verdict.
+
+        >>> fb.diagnostics().ok
+        True
+        """
+        result = self._result
+        if effects == MAIN_EFFECTS:
+            return result.posterior.diagnostics
+        if not (parts := labelled(result.model, result.parameters, effects)):
+            raise StanglmError(f"This model has no parameters among {effects!r}.")
+        return diagnose(parts, result.posterior.statistics, result.settings.chains, result.posterior.tuning.max_treedepth)
+
+    def prior_summary(self) -> pd.DataFrame:
+        """Each prior as it was `specified`, and as it was used once `adjusted` to the data's scale.
+
+        >>> fb.prior_summary().set_index("term").loc["Days", ["specified", "adjusted"]].tolist()
+        ['normal(0, 2.5)', 'normal(0, 48.9)']
+        """
+        return posterior.prior_table(self._result.model, self._result.priors)
+
+    def _plain(self) -> PlainProgram:
+        return PlainProgram(self._result.model, self._result.priors, self._result.settings.prior_only)
+
+    def stan_code(self, program: str = "plain") -> str:
+        """The "plain" Stan program for this model, or the one that "ran".
+
+        >>> "y ~ normal_id_glm(X, alpha, beta, sigma);" in fb.stan_code()
+        True
+        """
+        require_choice("program", program, ("plain", "ran"))
+        return self._plain().code if program == "plain" else self._result.posterior.code
+
+    def stan_data(self) -> dict[str, Any]:
+        """The plain program's data, ready for `json.dump` or cmdstanpy.
+
+        >>> fb.stan_data()["N"]
+        180
+        """
+        return orjson.loads(to_json(self._plain().data))
+
+
+def fit(
+    formula: str,
+    data: Any,
+    family: str | None = None,
+    link: str | None = None,
+    priors: Mapping[str, str] | None = None,
+    chains: int = 4,
+    draws: int = 1000,
+    warmup: int | None = None,
+    cores: int | None = None,
+    seed: int | None = None,
+    *,
+    adapt_delta: float | None = None,
+    max_treedepth: int | None = None,
+    thin: int | None = None,
+    prior_only: bool = False,
+    engine: str = "cmdstan",
+    strategy: str = "auto",
+    success: object = None,
+    factors: Sequence[str] = (),
+    reference: Mapping[str, object] | None = None,
+    progress: bool = True,
+) -> BayesFit:
+    """Samples the posterior of a multilevel model with Stan.
+
+    `data` is a pandas or polars frame, or a path. `family` is gaussian, bernoulli, binomial or poisson; left out, it
+    follows from the response. `priors` maps keys such as "b" or "sd" to text such as "normal(0, 1)". Each chain keeps
+    `draws` draws, every `thin`-th. The seed is recorded, and gives the same draws on any number of `cores`.
+    `success`, `factors` and `reference` declare the value counted as 1, columns of labels, and their first levels.
+
+    >>> fb = stanglm.fit("Reaction ~ Days + (Days | Subject)", sleepstudy, priors={"b": "normal(0, 20)"}, seed=1)
+    >>> round(fb.fixef().loc["Days", "estimate"])
+    10
+    """
+    seed = new_seed() if seed is None else seed
+    settings = Settings(
+        seed, chains, draws, warmup, thin, adapt_delta, max_treedepth, bool(prior_only), engine, strategy, cores, progress
+    )
+    table = load_table(data, [formula])
+    model = build_model(formula, table, family, link, success, factors, reference)
+    resolved = resolve_priors(model, priors)
+    declared = {"family": family, "link": link, "success": success, "factors": factors, "reference": reference}
+    arguments = declared | vars(settings) | {"priors": dict(priors or {})}
+    return BayesFit(BayesResult(model, resolved, settings, sample(model, resolved, settings)), table, arguments)._warned()

@@ -1,0 +1,104 @@
+"""Maximum-likelihood fits."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import pandas as pd
+
+from stanglm.analysis.empirical_bayes import conditional_density, eb_table
+from stanglm.analysis.results import MLResult
+from stanglm.api.base_fit import Fit
+from stanglm.api.data import load_table
+from stanglm.bayes.settings import Settings
+from stanglm.mle.estimate import estimate
+from stanglm.mle.search import Options
+from stanglm.model.model import build_model
+
+
+class MLFit(Fit[MLResult]):
+    """What `fit_ml` returns."""
+
+    def _fitter(self) -> Callable[..., Any]:
+        return fit_ml
+
+    @property
+    def loglik(self) -> float:
+        """With all its constants. Restricted under REML, and NaN under PQL."""
+        return self._result.estimate.loglik
+
+    @property
+    def aic(self) -> float:
+        return self._result.aic
+
+    @property
+    def bic(self) -> float:
+        return self._result.bic
+
+    @property
+    def method(self) -> str:
+        """ML, REML, Laplace, quadrature or PQL."""
+        return self._result.estimate.method
+
+    @property
+    def nodes(self) -> dict[str, int]:
+        """Quadrature nodes per column, by grouping factor."""
+        return {g.name: count for g, count in zip(self._result.model.groups, self._result.estimate.nodes)}
+
+    @property
+    def singular(self) -> bool:
+        """Whether an SD is zero, or some effects are perfectly correlated."""
+        return bool(self._result.estimate.singular)
+
+    @property
+    def separated(self) -> tuple[str, ...]:
+        """The coefficients that have no finite estimate."""
+        return self._result.estimate.separated
+
+    def eb(self, seed: int = 0, engine: str = "cmdstan") -> pd.DataFrame:
+        """Empirical Bayes modes with their curvature SEs, and means with their SDs.
+
+        The means come from quadrature. Where that is not possible, as for crossed factors, Stan samples them.
+
+        >>> list(ml.eb())
+        ['group', 'level', 'term', 'n', 'eb_mode', 'eb_mode_se', 'eb_mean', 'eb_sd']
+        """
+        return eb_table(self._result, Settings(seed, engine=engine))
+
+    def conditional_density(self, level: object, group: str | None = None, term: str | None = None) -> pd.DataFrame:
+        """One group effect's density given the data, with the other parameters at their estimates.
+
+        >>> density = ml.conditional_density(308, term="Days")
+        >>> print(density.loc[density["density"].idxmax(), "value"].round(1))
+        9.2
+        """
+        return conditional_density(self._result, level, group, term)
+
+
+def fit_ml(
+    formula: str,
+    data: Any,
+    family: str | None = None,
+    link: str | None = None,
+    nagq: int | str = "auto",
+    reml: bool = True,
+    *,
+    method: str = "ml",
+    success: object = None,
+    factors: Sequence[str] = (),
+    reference: Mapping[str, object] | None = None,
+) -> MLFit:
+    """Fits a multilevel model by maximum likelihood. It needs no Stan.
+
+    Gaussian models use REML unless `reml` is False. Others use adaptive quadrature, with nodes added until the result
+    stops moving, or Laplace's approximation where the factors are crossed. `nagq` fixes the nodes, and 1 is Laplace.
+    `method="pql"` is penalised quasi-likelihood. The other arguments are those of `fit`.
+
+    >>> ml = stanglm.fit_ml("Reaction ~ Days + (Days | Subject)", sleepstudy)
+    >>> round(ml.loglik, 2)
+    -871.81
+    """
+    options = Options(nagq, reml, method)
+    table = load_table(data, [formula])
+    model = build_model(formula, table, family, link, success, factors, reference)
+    declared = {"family": family, "link": link, "success": success, "factors": factors, "reference": reference}
+    return MLFit(MLResult(model, options, estimate(model, options)), table, declared | vars(options))._warned()

@@ -1,0 +1,35 @@
+"""Draws of the group effects with every other parameter held fixed, from the transport program."""
+
+import warnings
+
+from stanglm.bayes.coordinates import Coordinates
+from stanglm.bayes.diagnostics import diagnose
+from stanglm.bayes.engines import run_program
+from stanglm.bayes.pilot import pinned_pilot
+from stanglm.bayes.settings import Settings, Tuning
+from stanglm.bayes.tuned import TransportProgram
+from stanglm.errors import ConvergenceWarning
+from stanglm.mle.design import Design
+from stanglm.model.arrays import Array
+from stanglm.model.labels import Labelled
+from stanglm.model.model import Model
+from stanglm.model.parameters import Parameters
+from stanglm.model.priors import resolve_priors
+from stanglm.parallel import single_threaded_blas
+
+
+def conditional_draws(model: Model, point: Parameters, settings: Settings) -> tuple[Array, ...]:
+    """By grouping: (columns, groups, draws)."""
+    known = model.at_beta(point.beta[:, 0])
+    priors, tuning = resolve_priors(known, None), Tuning(300, 1, 0.9, 10)
+    with single_threaded_blas():
+        design = Design(known, priors.bases)
+        coordinates = Coordinates(design, priors)
+        program = TransportProgram(coordinates, pinned_pilot(coordinates, design.root_of(point)[:, :, 0]))
+        run, _ = run_program(program, settings, tuning)
+        effects = program.recover(run.values, settings).effects
+    density = Labelled("fixed", None, [None], ["the log-density"], run.statistics["lp"].reshape(1, -1))
+    checks = diagnose([density], run.statistics, settings.chains, tuning.max_treedepth)
+    if not checks.ok:
+        warnings.warn(f"In sampling the empirical Bayes means: {checks.verdict}", ConvergenceWarning, stacklevel=2)
+    return effects

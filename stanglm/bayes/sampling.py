@@ -1,0 +1,96 @@
+"""Runs a model's program until its checks pass, or twice more at most."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+from stanglm.bayes.diagnostics import Diagnostics, diagnose
+from stanglm.bayes.engines import run_program
+from stanglm.bayes.prior_draws import draw_from_priors
+from stanglm.bayes.program import generator
+from stanglm.bayes.settings import Settings, Tuning
+from stanglm.bayes.strategy import choose_program
+from stanglm.errors import StanglmError
+from stanglm.model import limits
+from stanglm.model.arrays import Array
+from stanglm.model.labels import labelled
+from stanglm.model.model import Model
+from stanglm.model.parameters import Parameters
+from stanglm.model.priors import Priors
+from stanglm.notices import notify
+from stanglm.parallel import single_threaded_blas
+
+MOST_RERUNS = 2
+
+
+@dataclass(frozen=True, eq=False)
+class Posterior:
+    parameters: Parameters
+    #: The sampler's, by name: (chains, draws). Empty for direct draws from the prior.
+    statistics: Mapping[str, Array]
+    diagnostics: Diagnostics
+    strategy: str
+    tuning: Tuning
+    #: Why each earlier run was set aside.
+    reruns: tuple[str, ...]
+    code: str
+    engine_version: str
+
+
+def check_feasible(model: Model, priors: Priors, settings: Settings) -> None:
+    if settings.prior_only and not priors.is_proper:
+        raise StanglmError("prior_only needs proper priors, and a flat prior cannot be drawn from.")
+    per_draw = model.X.shape[1] + sum(len(g.columns) * (g.size + len(g.columns)) for g in model.groups) + 8
+    advice = "Ask for fewer draws or chains; thin keeps their quality."
+    limits.check("numbers in the draws", per_draw * settings.chains * settings.draws, limits.DRAW_CELLS, advice)
+
+
+def sample(model: Model, priors: Priors, settings: Settings) -> Posterior:
+    check_feasible(model, priors, settings)
+    with single_threaded_blas():
+        if settings.prior_only and settings.strategy == "auto":
+            drawn = draw_from_priors(model, priors, settings.chains * settings.draws, generator(settings.seed, 2))
+            checks = diagnose(labelled(model, drawn), {}, settings.chains, 0)
+            return Posterior(drawn, {}, checks, "direct", Tuning(0, 1, 0.0, 0), (), "", "NumPy")
+        return _sample_with_stan(model, priors, settings)
+
+
+def _sample_with_stan(model: Model, priors: Priors, settings: Settings) -> Posterior:
+    program = choose_program(model, priors, settings)
+    tuning = Tuning(
+        settings.warmup or program.default_warmup,
+        settings.thin or 1,
+        settings.adapt_delta or program.default_adapt_delta,
+        settings.max_treedepth or 10,
+    )
+    reruns: list[str] = []
+    retries = MOST_RERUNS * settings.allows_reruns
+    while True:
+        run, version = run_program(program, settings, tuning)
+        parameters = program.recover(run.values, settings)
+        checks = diagnose(labelled(model, parameters), run.statistics, settings.chains, tuning.max_treedepth)
+        if refined := program.refined(parameters):
+            program = refined
+            reruns.append(f"the quadrature grid was too coarse, so it ran again by {program.strategy}")
+        elif checks.ok or not retries:
+            break
+        else:
+            tuning, reason = _more_careful(tuning, checks)
+            reruns.append(reason)
+            retries -= 1
+        if settings.progress:
+            notify(f"Setting this run aside: {reruns[-1]}.")
+        del run, parameters
+    statistics = {name: values.copy() for name, values in run.statistics.items()}
+    return Posterior(parameters, statistics, checks, program.strategy, tuning, tuple(reruns), program.code, version)
+
+
+def _more_careful(tuning: Tuning, checks: Diagnostics) -> tuple[Tuning, str]:
+    """Longer chains are thinned, so that the fit keeps the number of draws that was asked for."""
+    if checks.diverged:
+        tuning = replace(tuning, adapt_delta=0.95 if tuning.adapt_delta < 0.95 else 0.99, warmup=max(tuning.warmup, 400))
+        reason = f"{checks.divergences:,} draws diverged, so it ran again with adapt_delta {tuning.adapt_delta}"
+    if checks.mixing_problems:
+        tuning = replace(tuning, thin=3 * tuning.thin, warmup=max(tuning.warmup, 1000))
+        longer = f"chains {tuning.thin} times as long"
+        reason = f"{reason} and {longer}" if checks.diverged else f"the chains mixed slowly, so it ran again with {longer}"
+    return tuning, reason

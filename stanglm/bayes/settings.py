@@ -1,0 +1,66 @@
+"""The sampler's settings, checked."""
+
+import secrets
+from dataclasses import dataclass, field
+
+from stanglm.errors import require_choice, require_fraction, require_whole
+
+ENGINES = ("cmdstan", "stanli")
+STRATEGIES = ("auto", "plain", "marginal", "transport", "quadrature")
+
+
+def new_seed() -> int:
+    return secrets.randbelow(10**9)
+
+
+@dataclass(frozen=True)
+class Settings:
+    """None leaves the choice to stanglm. `cores` and `progress` never change the draws."""
+
+    seed: int
+    chains: int = 4
+    draws: int = 1000
+    warmup: int | None = None
+    thin: int | None = None
+    adapt_delta: float | None = None
+    max_treedepth: int | None = None
+    prior_only: bool = False
+    engine: str = "cmdstan"
+    strategy: str = "auto"
+    cores: int | None = field(default=None, compare=False)
+    progress: bool = field(default=False, compare=False)
+
+    def __post_init__(self) -> None:
+        bounds = {
+            "seed": (0, 2**32 - 1),
+            "chains": (1, 1000),
+            "draws": (4, 10**7),
+            "warmup": (20, 10**7),
+            "thin": (1, 10**4),
+            "max_treedepth": (1, 20),
+            "cores": (1, 10**4),
+        }
+        for name, (least, most) in bounds.items():
+            if (value := getattr(self, name)) is not None or name in ("seed", "chains", "draws"):
+                require_whole(name, value, least, most)
+                object.__setattr__(self, name, int(value))
+        if self.adapt_delta is not None:
+            require_fraction("adapt_delta", self.adapt_delta)
+        require_choice("engine", self.engine, ENGINES)
+        require_choice("strategy", self.strategy, STRATEGIES)
+
+    @property
+    def allows_reruns(self) -> bool:
+        """A user who tunes the sampler, or asks for a short run, gets exactly that run."""
+        tuning = (self.warmup, self.thin, self.adapt_delta, self.max_treedepth)
+        return all(value is None for value in tuning) and self.chains * self.draws >= 4000
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """What one run uses."""
+
+    warmup: int
+    thin: int
+    adapt_delta: float
+    max_treedepth: int

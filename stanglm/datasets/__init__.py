@@ -1,0 +1,1 @@
+"""The example data sets. README.md beside them gives their sources and licences."""

@@ -1,0 +1,1 @@
+"""Likelihoods, conditional modes and their optimisation, in NumPy and SciPy."""

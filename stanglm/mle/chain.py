@@ -1,0 +1,208 @@
+"""Nested grouping factors, and the factorisation that eliminates their effects from the inside out.
+
+With b = Lambda u, the precision of u is A = I + Lambda' Z'WZ Lambda. A group is coupled only to the groups that
+hold it, so each entry of A, and of its factor, is one vector over the groups of the inner of its two columns.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from stanglm.model.arrays import Array, slices
+
+#: Entry [k][a] of a symmetric or triangular matrix, for a >= k: (groups of column k, draws).
+Entries = list[dict[int, Array]]
+
+
+@dataclass(frozen=True, eq=False)
+class Level:
+    """A grouping factor as the solvers see it. Effects lie in one vector, level by level and column by column."""
+
+    group: int
+    size: int
+    codes: Array
+    Z: Array
+    columns: slice
+    effects: slice
+
+    @property
+    def width(self) -> int:
+        return self.Z.shape[1]
+
+    @property
+    def effect_indices(self) -> Array:
+        """(rows, columns): which of this level's effects each entry of Z multiplies."""
+        return self.codes[:, None] + self.size * np.arange(self.width)
+
+    @cached_property
+    def matrix(self) -> sparse.csr_array:
+        return rows_matrix(self.Z, self.effect_indices, self.size * self.width)
+
+    @cached_property
+    def transposed(self) -> sparse.csc_array:
+        return self.matrix.T
+
+
+def rows_matrix(values: Array, indices: Array, width: int) -> sparse.csr_array:
+    """The sparse matrix whose row i has values[i] at indices[i]."""
+    starts = np.arange(len(values) + 1) * values.shape[1]
+    return sparse.csr_array((values.ravel(), indices.ravel(), starts), shape=(len(values), width))
+
+
+class Chain:
+    """Levels that are each nested in the next. A level's path is its own columns and those of all outer levels."""
+
+    def __init__(self, levels: Sequence[Level]) -> None:
+        self.levels = tuple(levels)
+        self.columns = slice(levels[0].columns.start, levels[-1].columns.stop)
+        self.effects = slice(levels[0].effects.start, levels[-1].effects.stop)
+        self.own = slices([level.width for level in levels])
+        self.depth_of = [depth for depth, level in enumerate(levels) for _ in range(level.width)]
+        self.width = len(self.depth_of)
+        self.column_effects = slices([levels[depth].size for depth in self.depth_of])
+        self.Z = np.hstack([level.Z for level in levels])
+        self.parents: dict[tuple[int, int], Array] = {}
+        self.children: dict[tuple[int, int], sparse.csr_array] = {}
+        for inner, outer in combinations(range(len(levels)), 2):
+            parents = self.parents[inner, outer] = np.empty(levels[inner].size, dtype=np.intp)
+            parents[levels[inner].codes] = levels[outer].codes
+            membership = rows_matrix(np.ones((len(parents), 1)), parents, levels[outer].size)
+            self.children[inner, outer] = membership.T.tocsr()
+
+    def up(self, values: Any, inner: int, outer: int) -> Any:
+        """Sums values over the groups of column `inner` into the groups of column `outer`."""
+        depths = self.depth_of[inner], self.depth_of[outer]
+        return values if depths[0] == depths[1] else self.children[depths] @ values
+
+    def down(self, values: Any, inner: int, outer: int) -> Any:
+        depths = self.depth_of[inner], self.depth_of[outer]
+        return values if depths[0] == depths[1] else values[self.parents[depths]]
+
+    def split(self, effects: Any) -> list[Any]:
+        return [effects[rows] for rows in self.column_effects]
+
+    def times(self, root: Array, effects: Array) -> Array:
+        """Multiplies each group's effects by its level's block of `root`, draw by draw."""
+        parts, product = self.split(effects), np.empty(effects.shape)
+        for a, total in enumerate(self.split(product)):
+            own = self.own[self.depth_of[a]]
+            np.multiply(root[a, own.start], parts[own.start], out=total)
+            for k in range(own.start + 1, own.stop):
+                total += root[a, k] * parts[k]
+        return product
+
+    def cross_products(self, weights: Array) -> list[Array]:
+        """Z'WZ by level: (groups, own columns x path)."""
+        weighted = weights[:, None] * self.Z
+        blocks = [level.transposed @ weighted[:, own.start :] for level, own in zip(self.levels, self.own)]
+        return [
+            block.reshape(level.width, level.size, -1).transpose(1, 0, 2).reshape(level.size, -1)
+            for level, block in zip(self.levels, blocks)
+        ]
+
+
+class ChainFactor:
+    """A = L D L', for one Lambda or for a trailing axis of them. Solves take dense or sparse right sides."""
+
+    def __init__(self, chain: Chain, cross_products: list[Array], root: Array) -> None:
+        self.chain, self.cross_products = chain, cross_products
+        self.root = root.reshape(chain.width, chain.width, -1)
+        entries: Entries = []
+        for own, block in zip(chain.own, cross_products):
+            for k in range(own.start, own.stop):
+                entries.append({a: block @ self._coefficients(own, k, a) for a in range(k, chain.width)})
+                entries[k][k] += 1
+        self.pivots: list[Array] = []
+        self.lower: Entries = []
+        for k, column in enumerate(entries):
+            self.pivots.append(column.pop(k))
+            self.lower.append({a: entry / self.pivots[k] for a, entry in column.items()})
+            for b in column:
+                for a in range(b, chain.width):
+                    entries[b][a] -= chain.up(self.lower[k][a] * column[b], k, b)
+
+    def _coefficients(self, own: slice, k: int, a: int) -> Array:
+        return (self.root[own, None, k] * self.root[None, own.start :, a]).reshape(-1, self.root.shape[2])
+
+    @property
+    def log_determinant(self) -> float:
+        return float(sum(np.log(pivot).sum() for pivot in self.pivots))
+
+    def forward(self, right: list[Any]) -> list[Any]:
+        """L^-1 right"""
+        right = list(right)
+        for k, column in enumerate(self.lower):
+            for a, entry in column.items():
+                right[a] = right[a] - self.chain.up(scale_rows(right[k], entry), k, a)
+        return right
+
+    def backward(self, right: list[Any]) -> list[Any]:
+        """L'^-1 right"""
+        right = list(right)
+        for k in reversed(range(len(right))):
+            for a, entry in self.lower[k].items():
+                right[k] = right[k] - scale_rows(self.chain.down(right[a], k, a), entry)
+        return right
+
+    def solve(self, right: Array) -> Array:
+        halfway = self.forward(self.chain.split(right))
+        return np.concatenate(self.backward([part / pivot for part, pivot in zip(halfway, self.pivots)]))
+
+    def whiten(self, right: Array) -> Array:
+        """D^-1/2 L^-1 right"""
+        halfway = self.forward(self.chain.split(right))
+        return np.concatenate([part / np.sqrt(pivot) for part, pivot in zip(halfway, self.pivots)])
+
+    def colour(self, white: Array) -> Array:
+        """L'^-1 D^-1/2 white, which has covariance A^-1 if white is standard normal."""
+        parts = [part / np.sqrt(pivot) for part, pivot in zip(self.chain.split(white), self.pivots)]
+        return np.concatenate(self.backward(parts))
+
+    def inverse(self) -> Entries:
+        """A^-1, where A is not zero."""
+        return self.pull_back([1 / pivot for pivot in self.pivots])
+
+    def pull_back(self, by_pivot: list[Array], by_lower: Entries | None = None) -> Entries:
+        """Turns a function's gradient in D and L into its symmetric gradient in A."""
+        by_entry: Entries = [{} for _ in self.pivots]
+        for k in reversed(range(len(by_entry))):
+            diagonal = by_pivot[k]
+            for a, entry in self.lower[k].items():
+                direct = by_lower[k][a] / (2 * self.pivots[k]) if by_lower else 0
+                by_entry[k][a] = direct - sum(
+                    other * self.chain.down(by_entry[min(a, b)][max(a, b)], k, min(a, b))
+                    for b, other in self.lower[k].items()
+                )
+                diagonal = diagonal - entry * (by_entry[k][a] + direct)
+            by_entry[k][k] = diagonal
+        return by_entry
+
+    def input_gradients(self, by_entry: Entries, with_weights: bool) -> tuple[Array, Array]:
+        """Turns a symmetric gradient in A into gradients in Lambda and, if asked, in the rows' weights."""
+        chain, root = self.chain, self.root[:, :, 0]
+        by_root, by_weight = np.zeros_like(root), np.zeros(len(chain.Z) if with_weights else 0)
+        for level, own, block in zip(chain.levels, chain.own, self.cross_products):
+            path = slice(own.start, chain.width)
+            pairs = [(k, a) for k in range(own.start, own.stop) for a in range(own.start, chain.width)]
+            # An entry that couples two levels stands twice in A, and is stored once.
+            stacked = np.hstack([by_entry[min(k, a)][max(k, a)] * (1 + (a >= own.stop)) for k, a in pairs])
+            totals = (block.T @ stacked).reshape(level.width, chain.width - own.start, level.width, -1)
+            by_root[own, own] += np.einsum("mrka,ra->mk", totals, root[path, path])
+            by_root[path, path] += np.einsum("mrka,mk->ra", totals, root[own, own])
+            if with_weights:
+                scaled = chain.Z[:, path] @ root[path, path]
+                by_row = stacked[level.codes].reshape(len(scaled), level.width, -1)
+                by_weight += np.einsum("ika,ik,ia->i", by_row, scaled[:, : level.width], scaled)
+        return by_root, by_weight
+
+
+def scale_rows(matrix: Any, factors: Array) -> Any:
+    if isinstance(matrix, np.ndarray):
+        return matrix * factors
+    data = matrix.data * np.repeat(factors[:, 0], np.diff(matrix.indptr))
+    return sparse.csr_array((data, matrix.indices, matrix.indptr), shape=matrix.shape)

@@ -1,0 +1,56 @@
+"""The Gaussian likelihood by penalised least squares. Once it is set up, nested models cost nothing per row."""
+
+import numpy as np
+
+from stanglm.mle.chain import scale_rows
+from stanglm.mle.design import Design
+from stanglm.mle.point import Point
+from stanglm.mle.precision import Information
+from stanglm.model.arrays import Array
+
+
+class GaussianLikelihood:
+    """`working` is a response and weights to use in place of the design's own."""
+
+    def __init__(self, design: Design, reml: bool = False, working: tuple[Array, Array] | None = None) -> None:
+        self.design, self.reml = design, reml
+        y, weights = working or (design.y, np.ones(len(design.y)))
+        self.information = Information(design, weights)
+        columns = np.column_stack([y, design.X])
+        weighted = weights[:, None] * columns
+        self.squares, self.totals = columns.T @ weighted, design.Zt @ weighted
+        self.ZtZ = design.Zt @ scale_rows(design.Z, weights[:, None])
+        self.freedom = len(design.y) - reml * design.X.shape[1]
+        self.constant = -self.freedom * np.log(2 * np.pi) / 2 - len(design.y) * np.log(design.unit)
+        if reml:
+            # The restricted likelihood depends on the scale of X, and is reported for the user's own.
+            self.constant += np.linalg.slogdet(design.to_beta).logabsdet
+
+    def __call__(self, root: Array, beta: Array | None = None, sigma: float | None = None) -> Point:
+        """Beta and sigma take their best values unless they are given."""
+        design, factor = self.design, self.information.factor(root)
+        right = design.times(root.T, self.totals)
+        solved = factor.solve(right)
+        schur = self.squares - right.T @ solved
+        if beta is None:
+            beta = np.linalg.solve(schur[1:, 1:], schur[1:, 0])
+        contrast = np.append(1, -beta)
+        squares = contrast @ schur @ contrast
+        variance = squares / self.freedom if sigma is None else sigma**2
+        deviance = factor.log_determinant + self.freedom * np.log(variance) + squares / variance
+        by_schur = np.outer(contrast, contrast) / variance
+        if self.reml:
+            deviance += np.linalg.slogdet(schur[1:, 1:]).logabsdet
+            by_schur[1:, 1:] += np.linalg.inv(schur[1:, 1:])
+        residual_totals = self.totals - self.ZtZ @ design.times(root, solved)
+        by_root = design.outer(residual_totals @ by_schur, solved) - factor.log_determinant_gradients(False)[0] / 2
+        return Point(
+            loglik=float(self.constant - deviance / 2),
+            beta=beta,
+            sigma=float(np.sqrt(variance)),
+            modes=solved @ contrast,
+            factor=factor,
+            by_root=by_root,
+            by_beta=schur[1:] @ contrast / variance,
+            by_log_sigma=float(squares / variance - self.freedom),
+        )

@@ -1,0 +1,93 @@
+"""Conditional modes, and Laplace's approximation with its exact gradient."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from stanglm.mle.design import Design
+from stanglm.mle.point import Point
+from stanglm.mle.precision import Factor, Information
+from stanglm.model.arrays import Array
+
+_SAFE_STEP = 0.3  # in the linear predictor; Newton's method cannot overshoot by much within it
+
+
+@dataclass(frozen=True, eq=False)
+class Modes:
+    u: Array
+    eta: Array
+    scores: Array
+    weight_slopes: Array
+    factor: Factor
+
+
+@dataclass(frozen=True, eq=False)
+class Integral:
+    """The log of the integral over the effects, and its partial derivatives with the modes and weights held."""
+
+    value: float
+    by_eta: Array
+    by_root: Array
+    by_modes: Array | float
+    by_weight: Array
+
+
+class LaplaceLikelihood:
+    def __init__(self, design: Design, start: Array | None = None) -> None:
+        self.design = design
+        self.constant = float(design.family.constant(design.model.y, design.model.trials).sum())
+        # Only a starting point: the modes are solved to rounding error, so no result depends on it.
+        self._last_modes = np.zeros(design.effect_count) if start is None else start
+
+    def __call__(self, root: Array, beta: Array, sigma: float = 1.0) -> Point:
+        design, modes = self.design, self.modes(root, beta)
+        factor, integral = modes.factor, self.integral(modes)
+        # The modes move with the parameters, and the weights with the modes.
+        by_eta = integral.by_weight * modes.weight_slopes
+        by_modes = integral.by_modes + design.times(root.T, design.Zt @ by_eta)
+        adjoint = factor.solve(by_modes[:, None])[:, 0]
+        by_eta -= factor.information.weights * (design.Z @ design.times(root, adjoint))
+        by_root = design.outer(design.Zt @ by_eta, modes.u) + design.outer(design.Zt @ modes.scores, adjoint)
+        return Point(
+            loglik=self.constant + integral.value,
+            beta=beta,
+            sigma=sigma,
+            modes=modes.u,
+            factor=factor,
+            by_root=integral.by_root + by_root,
+            by_beta=design.X.T @ (integral.by_eta + by_eta),
+        )
+
+    def integral(self, modes: Modes) -> Integral:
+        by_root, by_weight = modes.factor.log_determinant_gradients(with_weights=True)
+        return Integral(
+            value=self._penalised(modes.eta, modes.u) - modes.factor.log_determinant / 2,
+            by_eta=modes.scores,
+            by_root=self.design.outer(self.design.Zt @ modes.scores, modes.u) - by_root / 2,
+            by_modes=0.0,
+            by_weight=-by_weight / 2,
+        )
+
+    def modes(self, root: Array, beta: Array) -> Modes:
+        design, u = self.design, self._last_modes
+        fixed = design.offset + design.X @ beta
+        eta = fixed + design.Z @ design.times(root, u)
+        for _ in range(300):
+            scores, weights, slopes = design.family.derivatives(eta, design.y, design.trials)
+            factor = Information(design, weights).factor(root)
+            step = factor.solve((design.times(root.T, design.Zt @ scores) - u)[:, None])[:, 0]
+            if np.abs(step).max(initial=0) < 1e-10:
+                self._last_modes = u
+                return Modes(u, eta, scores, slopes, factor)
+            eta_step = design.Z @ design.times(root, step)
+            if not np.isfinite(reach := np.abs(eta_step).max()):
+                break
+            if reach > _SAFE_STEP:
+                here = self._penalised(eta, u)
+                while reach > _SAFE_STEP and not self._penalised(eta + eta_step, u + step) >= here:
+                    step, eta_step, reach = step / 2, eta_step / 2, reach / 2
+            u, eta = u + step, eta + eta_step
+        raise FloatingPointError("the conditional modes did not converge")
+
+    def _penalised(self, eta: Array, u: Array) -> float:
+        return float(self.design.family.kernel(eta, self.design.y, self.design.trials).sum() - u @ u / 2)

@@ -1,0 +1,42 @@
+"""How many quadrature nodes each level needs."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+from stanglm.mle.design import Design
+from stanglm.mle.quadrature import node_count
+
+Nodes = tuple[int, ...]
+Outcome = TypeVar("Outcome")
+
+LADDER = (3, 5, 7, 10, 14, 19, 26, 36, 50, 70, 100, 140, 200)
+#: Rows times nodes in one evaluation.
+MOST_CELLS = 40_000_000
+
+
+def is_affordable(design: Design, nodes: Nodes, allowance: float = 1) -> bool:
+    return node_count(design, nodes) * len(design.y) <= MOST_CELLS * allowance
+
+
+def fewest_nodes(design: Design) -> Nodes:
+    return (LADDER[0],) * len(design.levels)
+
+
+def add_nodes(
+    design: Design, nodes: Nodes, compute: Callable[[Nodes], Outcome], agree: Callable[[Outcome, Outcome], bool]
+) -> tuple[Nodes, Outcome, bool]:
+    """Raises each level's nodes until the next count agrees. Also says whether every level got that far."""
+    outcome, is_settled = compute(nodes), True
+    for depth in range(len(nodes)):
+        for count in (count for count in LADDER if count > nodes[depth]):
+            more = (*nodes[:depth], count, *nodes[depth + 1 :])
+            # A check is made once, and so may cost more than a count that the optimiser must then live with.
+            if is_affordable(design, more, allowance=3) and agree(outcome, finer := compute(more)):
+                break
+            if not is_affordable(design, more):
+                is_settled = False
+                break
+            nodes, outcome = more, finer
+        else:
+            is_settled = False
+    return nodes, outcome, is_settled

@@ -1,0 +1,35 @@
+"""A likelihood's value, with all that was learnt in computing it."""
+
+from dataclasses import dataclass
+
+from stanglm.mle.precision import Factor
+from stanglm.model.arrays import Array
+
+
+@dataclass(frozen=True, eq=False)
+class Point:
+    """In a `Design`'s coordinates. Lambda is relative to sigma, so that b = Lambda @ modes has covariance
+    sigma^2 Lambda Lambda'."""
+
+    loglik: float
+    beta: Array
+    sigma: float
+    modes: Array
+    factor: Factor
+    by_root: Array
+    by_beta: Array
+    by_log_sigma: float = 0.0
+
+    @property
+    def root(self) -> Array:
+        return self.factor.root
+
+    @property
+    def effects(self) -> Array:
+        return self.factor.design.times(self.root, self.modes)
+
+    def beta_information(self) -> Array:
+        """The precision of beta with the effects integrated out, at fixed weights and variances."""
+        XWX, ZWX = self.factor.information.fixed_products
+        coupling = self.factor.design.times(self.root.T, ZWX)
+        return (XWX - coupling.T @ self.factor.solve(coupling)) / self.sigma**2

@@ -1,0 +1,176 @@
+"""The precision of all the effects: the first chain by blocks, and whatever crosses it as one dense matrix."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import linalg, sparse
+
+from stanglm.errors import EngineError
+from stanglm.mle.chain import ChainFactor, Entries, scale_rows
+from stanglm.mle.design import Design
+from stanglm.model.arrays import Array
+
+MOST_CROSSED_EFFECTS = 10_000
+MOST_COUPLING_CELLS = 300_000_000
+_CELLS_WORTH_SPARSITY = 30_000
+
+
+class Information:
+    """Z'WZ, in the pieces that a factorisation needs."""
+
+    def __init__(self, design: Design, weights: Array) -> None:
+        self.design, self.weights = design, weights
+        self.blocks = design.chains[0].cross_products(weights) if design.chains else []
+        if len(design.chains) > 1:
+            first_crossed = design.chains[1].effects.start
+            crossed = design.effect_count - first_crossed
+            if crossed > MOST_CROSSED_EFFECTS or crossed * design.effect_count > MOST_COUPLING_CELLS:
+                raise EngineError(
+                    f"{crossed:,} effects cross the {first_crossed:,} of the largest grouping factor, "
+                    "which is too many for the likelihood's dense factorisation."
+                )
+            coupling = (design.Zt @ scale_rows(design.Z[:, first_crossed:], weights[:, None])).tocsr()
+            self.coupling = coupling if crossed * design.effect_count > _CELLS_WORTH_SPARSITY else coupling.toarray()
+
+    @cached_property
+    def fixed_products(self) -> tuple[Array, Array]:
+        """X'WX and Z'WX."""
+        weighted = self.weights[:, None] * self.design.X
+        return self.design.X.T @ weighted, self.design.Zt @ weighted
+
+    def factor(self, root: Array) -> "Factor":
+        kind = (Factor, NestedFactor, CrossedFactor)[min(len(self.design.chains), 2)]
+        return kind(self, root)
+
+
+class Factor:
+    """I + Lambda' Z'WZ Lambda, factorised. This base class is the case of no effects."""
+
+    def __init__(self, information: Information, root: Array) -> None:
+        self.information, self.design, self.root = information, information.design, root
+        self.log_determinant = 0.0
+
+    def solve(self, right: Array) -> Array:
+        return right
+
+    def colour(self, white: Array) -> Array:
+        """Turns standard normal columns into ones whose covariance is the inverse."""
+        return white
+
+    def log_determinant_gradients(self, with_weights: bool) -> tuple[Array, Array]:
+        """In Lambda and, if asked, in the rows' weights."""
+        return np.zeros_like(self.root), np.zeros_like(self.information.weights)
+
+    def variances(self) -> list[Array]:
+        """The diagonal blocks of the inverse, by level: (groups, columns, columns)."""
+        return []
+
+
+class NestedFactor(Factor):
+    def __init__(self, information: Information, root: Array) -> None:
+        super().__init__(information, root)
+        self.chain = self.design.chains[0]
+        self.nested = ChainFactor(self.chain, information.blocks, root[self.chain.columns, self.chain.columns])
+        self.log_determinant = self.nested.log_determinant
+
+    def solve(self, right: Array) -> Array:
+        return self.nested.solve(right)
+
+    def colour(self, white: Array) -> Array:
+        return self.nested.colour(white)
+
+    def _nested_inverse(self) -> Entries:
+        return self.nested.inverse()
+
+    def log_determinant_gradients(self, with_weights: bool) -> tuple[Array, Array]:
+        return self.nested.input_gradients(self._nested_inverse(), with_weights)
+
+    def variances(self) -> list[Array]:
+        inverse = self._nested_inverse()
+        owned = [range(own.start, own.stop) for own in self.chain.own]
+        return [np.stack([np.hstack([inverse[min(k, a)][max(k, a)] for a in own]) for k in own], 1) for own in owned]
+
+
+class CrossedFactor(NestedFactor):
+    def __init__(self, information: Information, root: Array) -> None:
+        super().__init__(information, root)
+        design, self.split = self.design, self.chain.effects.stop
+        coupling = self._scaled(information.coupling)
+        halfway = self.nested.forward(self.chain.split(coupling))
+        self.reduced = [scale_rows(part, 1 / pivot) for part, pivot in zip(halfway, self.nested.pivots)]
+        schur = _dense(coupling[self.split :])
+        for part, reduced in zip(halfway, self.reduced):
+            schur -= _dense(part.T @ reduced)
+        schur[np.diag_indices(design.effect_count - self.split)] += 1
+        self.cholesky = linalg.cholesky(schur.T, lower=True, overwrite_a=True, check_finite=False)
+        self.log_determinant += 2 * float(np.log(self.cholesky.diagonal()).sum())
+
+    def _scaled(self, coupling: Any) -> Any:
+        design = self.design
+        if isinstance(coupling, np.ndarray):
+            left = design.times(self.root.T, coupling)
+            return left @ design.times(self.root, np.eye(*coupling.shape, -self.split))[self.split :]
+        blocks = [sparse.kron(self.root[lv.columns, lv.columns], sparse.eye_array(lv.size), "coo") for lv in design.levels]
+        expanded = sparse.block_diag(blocks, format="csr")
+        return (expanded.T @ coupling @ expanded[self.split :, self.split :]).tocsr()
+
+    def solve(self, right: Array) -> Array:
+        halfway = self.nested.forward(self.chain.split(right))
+        remaining = right[self.split :] - sum(reduced.T @ part for reduced, part in zip(self.reduced, halfway))
+        crossed = linalg.cho_solve((self.cholesky, True), remaining, check_finite=False)
+        parts = [part / d - reduced @ crossed for part, d, reduced in zip(halfway, self.nested.pivots, self.reduced)]
+        return np.concatenate([*self.nested.backward(parts), crossed])
+
+    def colour(self, white: Array) -> Array:
+        crossed = linalg.solve_triangular(self.cholesky, white[self.split :], lower=True, trans="T")
+        nested = self.nested.colour(white) - np.concatenate([response @ crossed for response in self._response])
+        return np.concatenate([nested, crossed])
+
+    @cached_property
+    def _response(self) -> list[Any]:
+        """How the chain's effects give way to the crossed ones."""
+        return self.nested.backward(self.reduced)
+
+    @cached_property
+    def _crossed_inverse(self) -> Array:
+        """The inverse's columns for the crossed effects."""
+        lower = linalg.lapack.dpotri(self.cholesky, lower=True)[0]
+        inverse = np.empty((self.design.effect_count, len(lower)))
+        corner = np.add(lower, lower.T, out=inverse[self.split :])
+        np.fill_diagonal(corner, lower.diagonal())
+        for rows, response in zip(self.chain.column_effects, self._response):
+            inverse[rows] = -response @ corner
+        return inverse
+
+    def _nested_inverse(self) -> Entries:
+        inverse = self.nested.inverse()
+        for k, (column, rows) in enumerate(zip(inverse, self.chain.column_effects)):
+            for a in column:
+                product = self.chain.down(self._response[a], k, a) * self._crossed_inverse[rows]
+                column[a] = column[a] - product.sum(axis=1)[:, None]
+        return inverse
+
+    def log_determinant_gradients(self, with_weights: bool) -> tuple[Array, Array]:
+        design, width = self.design, self.chain.width
+        nested_by_root, nested_by_weight = super().log_determinant_gradients(with_weights)
+        scaled, effects = design.row_values @ self.root, design.row_effects
+        inverse = self._crossed_inverse[effects[:, :, None], effects[:, None, width:] - self.split]
+        inverse[:, :width] *= 2  # these entries stand on both sides of the diagonal
+        by_scaled = np.einsum("iab,ib->ia", inverse, scaled[:, width:])
+        by_weight = np.einsum("ia,ia->i", by_scaled, scaled) + nested_by_weight if with_weights else nested_by_weight
+        by_scaled[:, width:] += np.einsum("iab,ia->ib", inverse, scaled)
+        by_root = design.row_values.T @ (self.information.weights[:, None] * by_scaled)
+        by_root[:width, :width] += nested_by_root
+        return by_root, by_weight
+
+    def variances(self) -> list[Array]:
+        variances = super().variances()
+        for level in self.design.levels[len(variances) :]:
+            effects = np.arange(level.effects.start, level.effects.stop).reshape(level.width, -1).T
+            variances.append(self._crossed_inverse[effects[:, :, None], effects[:, None, :] - self.split])
+        return variances
+
+
+def _dense(matrix: Any) -> Array:
+    return matrix.copy() if isinstance(matrix, np.ndarray) else matrix.toarray()

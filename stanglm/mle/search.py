@@ -1,0 +1,134 @@
+"""Finds the estimate by the method that the model and the user's options call for."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from stanglm.errors import EngineError, StanglmError, require_choice, require_whole
+from stanglm.mle.design import Design
+from stanglm.mle.gaussian import GaussianLikelihood
+from stanglm.mle.laplace import LaplaceLikelihood
+from stanglm.mle.nodes import LADDER, MOST_CELLS, Nodes, add_nodes, fewest_nodes, is_affordable
+from stanglm.mle.objective import TOLERANCE, Objective
+from stanglm.mle.optimise import Evaluation
+from stanglm.mle.quadrature import QuadratureLikelihood, node_count
+from stanglm.mle.start import starting_beta
+from stanglm.model.arrays import Array
+
+_LOGLIK_TOLERANCE = 0.002
+_SHIFT_TOLERANCE = 0.004  # in standard errors
+
+
+@dataclass(frozen=True)
+class Options:
+    nagq: int | str = "auto"
+    reml: bool = True
+    method: str = "ml"
+
+    def __post_init__(self) -> None:
+        require_choice("method", self.method, ("ml", "pql"))
+        if self.nagq != "auto":
+            require_whole("nagq, unless it is 'auto',", self.nagq, 1, LADDER[-1])
+            object.__setattr__(self, "nagq", int(self.nagq))
+            if self.method == "pql":
+                raise StanglmError("nagq does not apply to penalised quasi-likelihood, which integrates nothing.")
+        if not isinstance(self.reml, bool):
+            raise StanglmError(f"reml must be True or False, not {self.reml!r}.")
+
+
+@dataclass(frozen=True, eq=False)
+class Found:
+    objective: Objective
+    at: Evaluation
+    #: One of ML, REML, Laplace, quadrature and PQL.
+    method: str
+    nodes: Nodes = ()
+    #: Why Laplace's approximation was used where quadrature was wanted.
+    reason: str = ""
+    #: False if more nodes, or more rounds of PQL, would still move the estimate.
+    is_settled: bool = True
+
+
+def search(design: Design, options: Options) -> Found:
+    if design.family.has_sigma:
+        if options.method == "pql" or options.nagq not in ("auto", 1):
+            raise StanglmError("A Gaussian likelihood is exact, so neither nagq nor method='pql' applies to it.")
+        if len(design.y) <= design.X.shape[1]:
+            raise StanglmError(f"{len(design.y)} rows leave no residual after {design.X.shape[1]} coefficients.")
+        objective = Objective(GaussianLikelihood(design, options.reml))
+        return Found(objective, objective.maximum(objective.start())[0], "REML" if options.reml else "ML")
+    if options.method == "pql" and design.levels:
+        return _by_pql(design)
+    nodes, reason = _first_nodes(design, options.nagq)
+    laplace = Objective(LaplaceLikelihood(design))
+    at, curvature = laplace.maximum(laplace.start(), tolerance=0.5 if nodes else TOLERANCE)
+    if not nodes:
+        return Found(laplace, at, "Laplace" if design.levels else "ML", reason=reason)
+    if options.nagq == "auto":
+        return _adding_nodes(design, nodes, at, curvature)
+    objective = Objective(QuadratureLikelihood(design, nodes, at.point.modes))
+    return Found(objective, objective.maximum(objective(at.x), curvature)[0], "quadrature", nodes)
+
+
+def _first_nodes(design: Design, nagq: int | str) -> tuple[Nodes, str]:
+    if nagq == 1 or not design.levels:
+        return (), ""
+    nodes = (nagq,) * len(design.levels) if isinstance(nagq, int) else fewest_nodes(design)
+    if len(design.chains) > 1:
+        first, second = (design.model.groups[chain.levels[0].group].name for chain in design.chains[:2])
+        reason = f"{first} and {second} are not nested in one line"
+    elif not is_affordable(design, nodes, allowance=1 if nagq == "auto" else 10):
+        reason = (
+            f"{nodes[0]} nodes in each of {design.width} dimensions make {node_count(design, nodes):,} points for "
+            f"each of {len(design.y):,} rows, past the limit of {MOST_CELLS * (1 if nagq == 'auto' else 10):,} in all"
+        )
+    else:
+        return nodes, ""
+    if nagq != "auto":
+        raise StanglmError(f"nagq={nagq} is not possible here: {reason}. Use nagq='auto'.")
+    return (), reason
+
+
+def _adding_nodes(design: Design, nodes: Nodes, at: Evaluation, curvature: Array) -> Found:
+    """The nodes needed depend on the estimate, and the estimate on the nodes, so the two take turns."""
+
+    def evaluate(nodes: Nodes) -> tuple[Objective, Evaluation]:
+        objective = Objective(QuadratureLikelihood(design, nodes, at.point.modes))
+        return objective, objective(at.x)
+
+    def agree(coarse: tuple[Objective, Evaluation], fine: tuple[Objective, Evaluation]) -> bool:
+        change = fine[1].gradient - coarse[1].gradient
+        squared_shift = change @ np.linalg.solve(curvature, change)
+        return abs(fine[1].value - coarse[1].value) < _LOGLIK_TOLERANCE and squared_shift < _SHIFT_TOLERANCE**2
+
+    # The first turn uses few nodes, to get near the estimate cheaply.
+    rough = (7 if design.levels[0].width == 1 else nodes[0], *nodes[1:])
+    objective, at = evaluate(rough if is_affordable(design, rough) else nodes)
+    at, curvature = objective.maximum(at, curvature, tolerance=0.01)
+    previous: Nodes = ()
+    while True:
+        nodes, (objective, at), is_settled = add_nodes(design, nodes, evaluate, agree)
+        if nodes == previous:
+            return Found(objective, at, "quadrature", nodes, is_settled=is_settled)
+        at, curvature = objective.maximum(at, curvature)
+        previous = nodes
+
+
+def _by_pql(design: Design) -> Found:
+    """Breslow and Clayton's (1993) iteration of weighted linear mixed models, with the dispersion held at one."""
+    family, fitted, x, curvature = design.family, design.X @ starting_beta(design), None, None
+    for _ in range(200):
+        eta = design.offset + fitted
+        scores = family.derivatives(eta, design.y, design.trials)[0]
+        weights = family.derivatives(eta, design.trials * family.inverse_link(eta), design.trials)[1]
+        if not weights.min() > 1e-12:
+            raise EngineError("PQL broke down, because some fitted values reached their bounds. Use method='ml'.")
+        objective = Objective(GaussianLikelihood(design, working=(fitted + scores / weights, weights)), sigma=1.0)
+        # Zero is a stationary point that no gradient leaves.
+        start = objective.start() if x is None else objective(np.where(np.abs(x) < 1e-3, 1e-3, x))
+        at, curvature = objective.maximum(start, curvature, tolerance=1e-12)
+        x, step = at.x, design.X @ at.point.beta + design.Z @ at.point.effects - fitted
+        fitted = fitted + step / max(1, np.abs(step).max() / 3)
+        if is_settled := bool(np.abs(step).max() < 1e-5):
+            break
+    return Found(objective, at, "PQL", is_settled=is_settled)

@@ -1,0 +1,29 @@
+"""Where a fit starts."""
+
+import numpy as np
+
+from stanglm.mle.design import Design
+from stanglm.mle.gaussian import GaussianLikelihood
+from stanglm.mle.laplace import LaplaceLikelihood
+from stanglm.model.arrays import Array
+
+
+def base_likelihood(design: Design) -> GaussianLikelihood | LaplaceLikelihood:
+    return GaussianLikelihood(design) if design.family.has_sigma else LaplaceLikelihood(design)
+
+
+def starting_sds(design: Design) -> Array:
+    return 0.6 / np.sqrt(np.mean(design.row_values**2, axis=0))
+
+
+def starting_beta(design: Design) -> Array:
+    """A few steps towards the fit without group effects. Its ridge keeps separated data in bounds."""
+    family, X, y, trials = design.family, design.X, design.y, design.trials
+    if family.has_sigma:
+        return np.zeros(X.shape[1])
+    beta = X.mean(axis=0) * family.prior_frame(y, trials, design.offset)[0]
+    for _ in range(3):
+        scores, weights, _ = family.derivatives(design.offset + X @ beta, y, trials)
+        step = np.linalg.solve(X.T @ (weights[:, None] * X) + np.eye(len(beta)), X.T @ scores)
+        beta = beta + step / max(1, np.abs(X @ step).max() / 3)
+    return beta

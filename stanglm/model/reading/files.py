@@ -1,0 +1,79 @@
+"""Picks the reader for a file by its extension."""
+
+import csv
+import gzip
+import os
+import sys
+import zlib
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from stanglm.errors import StanglmError, listing, unknown
+from stanglm.model.reading.delimited import read_delimited
+from stanglm.model.reading.options import ReadOptions
+
+_WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
+#: By extension: the reader, and the package it needs.
+_TYPED: dict[str, tuple[Callable[[Path], Any], str]] = {
+    ".dta": (pd.read_stata, "pandas"),
+    ".sav": (pd.read_spss, "pyreadstat"),
+    ".parquet": (pd.read_parquet, "pyarrow"),
+}
+
+
+def read_file(source: str | os.PathLike[str], options: ReadOptions) -> pd.DataFrame:
+    path, is_piped = Path(source).expanduser(), str(source) == "-"
+    suffix = path.suffix.lower()
+    try:
+        if options.sheet is not None and suffix not in _WORKBOOKS:
+            raise StanglmError("it is not a workbook, so it has no sheets")
+        if suffix in _WORKBOOKS:
+            return _read_workbook(path, options)
+        if suffix in _TYPED:
+            table = _through_library(*_TYPED[suffix], path)
+            table = table.reset_index(drop=not any(table.index.names))
+            table = table.set_axis(options.spelling([str(name).strip() for name in table.columns]), axis=1)
+            markers = [*(options.missing or ()), *pd.to_numeric(list(options.missing or ()), errors="coerce")]
+            return table.mask(table.isin(markers)) if markers else table
+        content = sys.stdin.buffer.read() if is_piped else path.read_bytes()
+        return read_delimited(_decoded(gzip.decompress(content) if suffix == ".gz" else content), options)
+    except (StanglmError, OSError, EOFError, zlib.error, csv.Error) as error:
+        reason = str(getattr(error, "strerror", None) or error).rstrip(".")
+        raise StanglmError(f"Cannot read {'standard input' if is_piped else path}: {reason}.") from error
+
+
+def _decoded(content: bytes) -> str:
+    from bs4.dammit import UnicodeDammit
+
+    return UnicodeDammit(content, user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
+
+
+def _through_library(reader: Callable[[Path], Any], package: str, path: Path) -> Any:
+    path.stat()
+    try:
+        return reader(path)
+    except ImportError:
+        raise StanglmError(f"this kind of file needs another package. Run: pip install {package}") from None
+    except Exception as error:  # each library has its own errors for a damaged file
+        raise StanglmError(f"it is damaged, or not a {path.suffix} file ({error})") from error
+
+
+def _read_workbook(path: Path, options: ReadOptions) -> pd.DataFrame:
+    """Sheets have titles and numbers typed as text just as text files do, so they take the same path."""
+
+    def read_cells(path: Path) -> Any:
+        return pd.read_excel(path, sheet_name=None, header=None, dtype=object, na_filter=False, engine="calamine")
+
+    sheets = {name: cells for name, cells in _through_library(read_cells, "python-calamine", path).items() if cells.size}
+    if options.sheet is not None and options.sheet not in sheets:
+        raise unknown("sheet", options.sheet, sheets)
+    wanted = {name.casefold() for name in options.names}
+    holding = [n for n, s in sheets.items() if wanted <= {str(c).strip().casefold() for c in s.head(50).to_numpy().flat}]
+    choices = [options.sheet] if options.sheet is not None else holding or list(sheets)
+    if len(choices) != 1:
+        raise StanglmError(f"it has the sheets {listing(choices)}. Name one with sheet (--sheet)" if choices else "it is empty")
+    return read_delimited(sheets[choices[0]].to_csv(index=False, header=False), replace(options, sep=","))

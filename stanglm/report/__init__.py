@@ -1,0 +1,1 @@
+"""Fits as text, tables, plots and HTML."""

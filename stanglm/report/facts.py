@@ -1,0 +1,91 @@
+"""What there is to say about a fit in words, for every kind of output."""
+
+from itertools import combinations
+
+from stanglm.analysis.results import BayesResult, MLResult, Result
+from stanglm.errors import counted
+from stanglm.model.model import Model
+
+
+def title(result: Result) -> str:
+    if isinstance(result, BayesResult):
+        return "Draws from the prior" if result.settings.prior_only else "Bayesian fit"
+    return "Penalised quasi-likelihood fit" if result.estimate.method == "PQL" else "Maximum-likelihood fit"
+
+
+def facts(result: Result) -> dict[str, str]:
+    model = result.model
+    success = f"; success is {model.formula.response.label} = {model.success}" if model.success else ""
+    trials = f" of {model.trials.sum():,.0f} trials" if model.trials.max() > 1 else ""
+    reason = "missing values or no trials" if model.family.outcome == "trials" else "missing values"
+    dropped = f" ({model.dropped_rows:,} dropped for {reason})" if model.dropped_rows else ""
+    found = {
+        "formula": " ".join(model.formula.text.split()),
+        "family": f"{model.family.name} ({model.family.link} link){success}",
+        "rows": f"{model.nobs:,}{trials}{dropped}",
+        "groups": _groups(model),
+        "aliased": f"{', '.join(model.aliased)} (dropped: determined by the other columns)" if model.aliased else "",
+        **(_sampler(result) if isinstance(result, BayesResult) else _likelihood(result)),
+    }
+    return {name: text for name, text in found.items() if text}
+
+
+def _groups(model: Model) -> str:
+    parts = [", ".join(f"{grouping.name} {grouping.size:,}" for grouping in model.groups)]
+    for inner, outer in combinations(sorted(model.groups, key=lambda grouping: -grouping.size), 2):
+        parts.append(f"{inner.name} {'crossed with' if inner.parents(outer) is None else 'nested in'} {outer.name}")
+    return "; ".join(parts)
+
+
+def _sampler(result: BayesResult) -> dict[str, str]:
+    settings, posterior = result.settings, result.posterior
+    draws = f"{counted(settings.chains, 'chain')} of {settings.draws:,} draws"
+    how = f"{posterior.strategy} strategy on {posterior.engine_version}" if posterior.code else "drawn directly"
+    return {"sampler": f"{draws}, seed {settings.seed}, {how}", "reruns": "; then ".join(posterior.reruns)}
+
+
+def _likelihood(result: MLResult) -> dict[str, str]:
+    estimate = result.estimate
+    nodes = ", ".join(f"{count} for {grouping.name}" for count, grouping in zip(estimate.nodes, result.model.groups))
+    method = {
+        "quadrature": f"adaptive Gauss-Hermite quadrature (nodes: {nodes})",
+        "Laplace": "Laplace's approximation" + f", because {estimate.laplace_reason}" * bool(estimate.laplace_reason),
+        "PQL": "penalised quasi-likelihood, which gives no likelihood",
+    }.get(estimate.method, estimate.method)
+    name = "restricted log-likelihood" if estimate.method == "REML" else "log-likelihood"
+    criteria = f"{name} {estimate.loglik:.2f}, AIC {result.aic:.1f}, BIC {result.bic:.1f}"
+    return {"method": method, "fit": "" if estimate.method == "PQL" else criteria}
+
+
+def is_sound(result: Result) -> bool:
+    return result.posterior.diagnostics.ok if isinstance(result, BayesResult) else not result.estimate.failure
+
+
+def verdicts(result: Result) -> list[str]:
+    if isinstance(result, BayesResult):
+        return [result.posterior.diagnostics.verdict]
+    estimate, notes = result.estimate, []
+    if estimate.failure:
+        notes.append(
+            f"Not converged: {estimate.failure}. Do not rely on these results. Simplify the group terms, "
+            "or use stanglm.fit, whose priors keep the estimates finite."
+        )
+    if estimate.separated:
+        notes.append(
+            f"Separation: some rows are predicted perfectly, so there is no finite estimate of "
+            f"{', '.join(estimate.separated)}. The values shown are where the search stopped, and their standard "
+            "errors and tests are withheld. stanglm.fit gives finite estimates."
+        )
+    if estimate.singular:
+        notes.append(
+            f"Singular fit: for {', '.join(estimate.singular)}, an SD is estimated as zero or the effects as perfectly "
+            "correlated. The data cannot show that much variation between groups; stanglm.fit shows how much they allow."
+        )
+    if estimate.biased:
+        can_integrate = estimate.method == "PQL" or not estimate.laplace_reason
+        notes.append(
+            f"{'PQL' if estimate.method == 'PQL' else 'Laplace'} is likely to be biased here, most of all in the SDs, "
+            f"because each group of {' and '.join(estimate.biased)} holds little information. "
+            f"Use stanglm.fit{', or the default quadrature where groups are nested' * can_integrate}."
+        )
+    return notes

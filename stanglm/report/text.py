@@ -1,0 +1,115 @@
+"""Fits as plain text."""
+
+import math
+import textwrap
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from stanglm.analysis.empirical_bayes import differences
+from stanglm.analysis.results import BayesResult, Result
+from stanglm.analysis.summaries import ESTIMATE_COLUMNS, Interval
+from stanglm.analysis.tidy import tidy
+from stanglm.model.labels import MAIN_EFFECTS
+from stanglm.report.facts import facts, title, verdicts
+
+_WIDTH = 110
+
+
+@dataclass(frozen=True, eq=False)
+class Summary:
+    """Prints as text. `table` holds the numbers, as `tidy()` gives them."""
+
+    text: str
+    table: pd.DataFrame
+
+    def __repr__(self) -> str:
+        return self.text
+
+
+def rounded(value: float, error: float) -> str:
+    """To the second significant digit of its uncertainty, and to two decimals at least."""
+    if math.isnan(value):
+        return ""
+    scale = error if 0 < error < math.inf else abs(value) / 10 if 0 < abs(value) < math.inf else 1
+    decimals = max(2, 1 - math.floor(math.log10(scale)))
+    return f"{value:.2e}" if decimals > 8 or abs(value) > 1e13 else f"{value:z.{decimals}f}"
+
+
+def p_value(value: float) -> str:
+    return "" if math.isnan(value) else "<0.0001" if value < 1e-4 else f"{value:.4f}"
+
+
+_FORMATS = {"mcse": "{:.2g}", "rhat": "{:.3f}", "ess_bulk": "{:.0f}", "ess_tail": "{:.0f}", "statistic": "{:.2f}", "df": "{:.1f}"}
+
+
+def formatted(table: pd.DataFrame, columns: Sequence[str]) -> list[list[str]]:
+    def cell(row: dict[str, float], name: str) -> str:
+        if name in _FORMATS:
+            return _FORMATS[name].format(row[name]) if math.isfinite(row[name]) else ""
+        return p_value(row[name]) if name == "p_value" else rounded(row[name], row["std_error"])
+
+    return [[cell(row, name) for name in columns] for row in table.to_dict("records")]
+
+
+def headings(result: Result, columns: Sequence[str], interval: Interval) -> list[str]:
+    low, high = (f"{50 * (1 + sign * interval.level):g}%" for sign in (-1, 1))
+    if interval.kind == "hpd":
+        low, high = (f"{100 * interval.level:g}% HPD {end}" for end in ("low", "high"))
+    centre, spread = ("mean", "sd") if isinstance(result, BayesResult) else ("estimate", "se")
+    test = "t" if result.model.family.has_sigma else "z"
+    names = {"estimate": centre, "std_error": spread, "conf_low": low, "conf_high": high, "statistic": test, "p_value": "p"}
+    return [names.get(name, name) for name in columns]
+
+
+def aligned(rows: Sequence[Sequence[str]], labels: int = 1) -> list[str]:
+    """The first `labels` columns go left and the rest right. Columns with only a heading go."""
+    widths = [max(map(len, column)) if any(column[1:]) else 0 for column in zip(*rows)]
+    lines = []
+    for row in rows:
+        cells = [cell.ljust(w) if k < labels else cell.rjust(w) for k, (cell, w) in enumerate(zip(row, widths)) if w]
+        lines.append("  ".join(cells).rstrip())
+    return lines
+
+
+def shown_columns(result: Result, is_full: bool) -> list[str]:
+    if isinstance(result, BayesResult):
+        return [*ESTIMATE_COLUMNS, *("median", "mad_sd", "mcse", "rhat", "ess_bulk", "ess_tail") * is_full]
+    return [*ESTIMATE_COLUMNS, *("statistic", "df") * is_full, "p_value"]
+
+
+def describe(result: Result, interval: Interval, is_full: bool, effects: Sequence[str] | str = MAIN_EFFECTS) -> Summary:
+    table = tidy(result, effects, interval, with_details=is_full or not isinstance(result, BayesResult))
+    columns = shown_columns(result, is_full)
+    groups = table["group"].where(table["level"].isna(), table["group"] + "=" + table["level"]).fillna("")
+    labels = [f"{group}: {term}" if group else term for group, term in zip(groups, table["term"])]
+    rows = [[label, *cells] for label, cells in zip(labels, formatted(table, columns))]
+    header, *lines = aligned([["", *headings(result, columns, interval)], *rows])
+    breaks = np.flatnonzero(table["effect"].to_numpy()[1:] != table["effect"].to_numpy()[:-1]) + 1
+    for position in breaks[::-1]:
+        lines.insert(position, "")
+    about = [
+        textwrap.fill(text, _WIDTH, initial_indent=f" {name + ':':9}", subsequent_indent=" " * 10)
+        for name, text in facts(result).items()
+    ]
+    notes = [f"\n{textwrap.fill(verdict, _WIDTH)}" for verdict in verdicts(result)]
+    return Summary("\n".join([title(result), *about, "", header, *lines, *notes]), table)
+
+
+def describe_eb(table: pd.DataFrame) -> str:
+    summary = differences(table)
+    rows = [
+        [f"{group}: {term}", *(rounded(value, row["fb_sd"] / 10) for value in row)]
+        for (group, term), row in summary.iterrows()
+    ]
+    names = ["", "FB mean - EB mode", "skewness", "uncertainty", "largest", "FB sd", "EB sd", "mode se"]
+    parts = (summary[["skewness", "uncertainty"]].div(summary["fb_sd"], axis=0)).sum()
+    share = parts["skewness"] / parts.sum() if parts.sum() else 0
+    reading = (
+        "Averages over groups, of absolute differences and of spreads. Skewness parts the EB mean from the EB mode, and "
+        "uncertainty in the parameters (with the priors and Monte Carlo error) parts the FB mean from the EB mean. "
+        f"Here {share:.0%} of the difference is skewness and {1 - share:.0%} is uncertainty."
+    )
+    return "\n".join(["Fully Bayesian (FB) against empirical Bayes (EB)", *aligned([names, *rows]), textwrap.fill(reading, _WIDTH)])
