@@ -9,7 +9,19 @@ if TYPE_CHECKING:
     from stanglm.api import BayesFit, MLFit, compare, compare_eb, fit, fit_ml, load_dataset, read_table
 
 __version__ = "0.1.0"
-__all__ = ["BayesFit", "ConvergenceWarning", "EngineError", "MLFit", "StanglmError", "compare", "compare_eb", "fit", "fit_ml", "load_dataset", "read_table"]
+__all__ = [
+    "BayesFit",
+    "ConvergenceWarning",
+    "EngineError",
+    "MLFit",
+    "StanglmError",
+    "compare",
+    "compare_eb",
+    "fit",
+    "fit_ml",
+    "load_dataset",
+    "read_table",
+]
 
 
 def __getattr__(name: str) -> Any:

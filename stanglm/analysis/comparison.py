@@ -27,7 +27,9 @@ def require_same_rows(models: Sequence[Model]) -> None:
         shared = first.frame.columns.intersection(other.frame.columns)
         is_same = np.array_equal(first.y, other.y) and np.array_equal(first.trials, other.trials)
         if not is_same or not all(_same_values(first.frame[name], other.frame[name]) for name in shared):
-            raise StanglmError("The fits are of different rows: their responses or shared columns differ in value or order.")
+            raise StanglmError(
+                "The fits are of different rows: their responses or shared columns differ in value or order."
+            )
         if other.family.has_sigma != first.family.has_sigma:
             raise StanglmError("A Gaussian density and a discrete probability cannot be compared.")
 
@@ -65,10 +67,22 @@ def likelihood_ratio_tests(results: Mapping[str, MLResult]) -> pd.DataFrame:
         fit = result.estimate
         row = {"parameters": fit.parameter_count, "loglik": fit.loglik, "aic": result.aic, "bic": result.bic}
         statistic = freedom = np.nan
-        if previous and previous.estimate.parameter_count < fit.parameter_count and _is_nested(previous.model, result.model):
+        if (
+            previous
+            and previous.estimate.parameter_count < fit.parameter_count
+            and _is_nested(previous.model, result.model)
+        ):
             statistic = max(2 * (fit.loglik - previous.estimate.loglik), 0)
             freedom = fit.parameter_count - previous.estimate.parameter_count
-        rows.append(row | {"statistic": statistic, "df": freedom, "p_value": special.chdtrc(freedom, statistic), "method": fit.method})
+        rows.append(
+            row
+            | {
+                "statistic": statistic,
+                "df": freedom,
+                "p_value": special.chdtrc(freedom, statistic),
+                "method": fit.method,
+            }
+        )
         previous = result
     return pd.DataFrame(rows, index=pd.Index(list(results), name="model"))
 
@@ -78,9 +92,13 @@ def _comparable(results: Mapping[str, MLResult]) -> Mapping[str, MLResult]:
     if "PQL" in methods:
         raise StanglmError("Penalised quasi-likelihood has no likelihood to compare.")
     first = next(iter(results.values())).model
-    same_fixed = all(np.array_equal(r.model.X, first.X) and np.array_equal(r.model.offset, first.offset) for r in results.values())
+    same_fixed = all(
+        np.array_equal(r.model.X, first.X) and np.array_equal(r.model.offset, first.offset) for r in results.values()
+    )
     if "REML" in methods and (len(methods) > 1 or not same_fixed):
-        notify("Refitting by ML, since restricted likelihoods compare only with each other and for the same fixed effects.")
+        notify(
+            "Refitting by ML, since restricted likelihoods compare only with each other and for the same fixed effects."
+        )
         return {name: _refitted(r, reml=False) if r.estimate.method == "REML" else r for name, r in results.items()}
     if {"Laplace", "quadrature"} <= methods:
         # The difference between the two approximations could pass for evidence.

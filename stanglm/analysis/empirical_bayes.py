@@ -68,7 +68,13 @@ def comparison_table(fb: BayesResult, ml: MLResult) -> pd.DataFrame:
         )
     if fb.settings.prior_only:
         raise StanglmError("A prior_only fit has no posterior to compare.")
-    names = {"estimate": "fb_mean", "std_error": "fb_sd", "median": "fb_median", "conf_low": "fb_low", "conf_high": "fb_high"}
+    names = {
+        "estimate": "fb_mean",
+        "std_error": "fb_sd",
+        "median": "fb_median",
+        "conf_low": "fb_low",
+        "conf_high": "fb_high",
+    }
     keys = ["group", "level", "term"]
     full = tidy(fb, "ran_vals", Interval(), with_details=False)[[*keys, *names]].rename(columns=names)
     empirical = eb_table(ml, Settings(fb.seed, engine=fb.settings.engine, cores=fb.settings.cores))

@@ -45,7 +45,9 @@ def draws_frame(result: BayesResult, names: Sequence[str] | str | None, pattern:
         if not matches:
             raise StanglmError(f"No parameter's name matches {pattern!r}. Names look like {list(known)[-1]!r}.")
         chosen += matches
-    index = pd.MultiIndex.from_product([range(result.settings.chains), range(result.settings.draws)], names=["chain", "draw"])
+    index = pd.MultiIndex.from_product(
+        [range(result.settings.chains), range(result.settings.draws)], names=["chain", "draw"]
+    )
     return pd.DataFrame({name: known[name] for name in chosen}, index=index)
 
 
@@ -60,7 +62,10 @@ def posterior_variables(model: Model, parameters: Parameters) -> dict[str, tuple
         variables[f"sd_{name}"] = (terms, spread.values[:width])
         if pairs := [term.removeprefix("cor__") for term in spread.terms[width:]]:
             variables[f"cor_{name}"] = ({f"{name}__pair": pairs}, spread.values[width:])
-        variables[f"r_{name}"] = ({f"{name}__level": grouping.levels} | terms, parameters.effects[position].swapaxes(0, 1))
+        variables[f"r_{name}"] = (
+            {f"{name}__level": grouping.levels} | terms,
+            parameters.effects[position].swapaxes(0, 1),
+        )
     return variables | ({"sigma": ({}, parameters.sigma)} if model.family.has_sigma else {})
 
 

@@ -48,7 +48,9 @@ def effects_matrix(result: Result) -> pd.DataFrame:
     ]
     matrix = sparse.hstack([sparse.csr_array((model.nobs, 0)), *blocks], format="csc")
     names = [name for part in labelled(model, result.parameters, "ran_vals") for name in part.names]
-    columns = {name: pd.arrays.SparseArray(matrix[:, [k]].toarray()[:, 0], fill_value=0.0) for k, name in enumerate(names)}
+    columns = {
+        name: pd.arrays.SparseArray(matrix[:, [k]].toarray()[:, 0], fill_value=0.0) for k, name in enumerate(names)
+    }
     return pd.DataFrame(columns, index=model.frame.index)
 
 

@@ -68,7 +68,9 @@ class BayesFit(Fit[BayesResult]):
             return result.posterior.diagnostics
         if not (parts := labelled(result.model, result.parameters, effects)):
             raise StanglmError(f"This model has no parameters among {effects!r}.")
-        return diagnose(parts, result.posterior.statistics, result.settings.chains, result.posterior.tuning.max_treedepth)
+        return diagnose(
+            parts, result.posterior.statistics, result.settings.chains, result.posterior.tuning.max_treedepth
+        )
 
     def prior_summary(self) -> pd.DataFrame:
         """Each prior as it was `specified`, and as it was used once `adjusted` to the data's scale.
@@ -135,11 +137,24 @@ def fit(
     """
     seed = new_seed() if seed is None else seed
     settings = Settings(
-        seed, chains, draws, warmup, thin, adapt_delta, max_treedepth, bool(prior_only), engine, strategy, cores, progress
+        seed,
+        chains,
+        draws,
+        warmup,
+        thin,
+        adapt_delta,
+        max_treedepth,
+        bool(prior_only),
+        engine,
+        strategy,
+        cores,
+        progress,
     )
     table = load_table(data, [formula])
     model = build_model(formula, table, family, link, success, factors, reference)
     resolved = resolve_priors(model, priors)
     declared = {"family": family, "link": link, "success": success, "factors": factors, "reference": reference}
     arguments = declared | vars(settings) | {"priors": dict(priors or {})}
-    return BayesFit(BayesResult(model, resolved, settings, sample(model, resolved, settings)), table, arguments)._warned()
+    return BayesFit(
+        BayesResult(model, resolved, settings, sample(model, resolved, settings)), table, arguments
+    )._warned()

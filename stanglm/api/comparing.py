@@ -22,7 +22,9 @@ class EBComparison(pd.DataFrame):
     """A frame that prints with a reading of its differences. Whatever is derived from it is a plain frame."""
 
     def __repr__(self) -> str:
-        return f"{describe_eb(self)}\n\n{self.to_string(max_rows=6, show_dimensions=True, float_format='{:.3f}'.format)}"
+        return (
+            f"{describe_eb(self)}\n\n{self.to_string(max_rows=6, show_dimensions=True, float_format='{:.3f}'.format)}"
+        )
 
     def _repr_html_(self) -> str:
         return f"<pre>{html.escape(describe_eb(self))}</pre>{self.to_html(max_rows=10, show_dimensions=True)}"
@@ -49,8 +51,8 @@ def compare_eb(fb: BayesFit, ml: MLFit | None = None) -> pd.DataFrame:
 def named_fits(fits: tuple[Any, ...], named: Mapping[str, Any]) -> dict[str, Fit[Any]]:
     """Fits may come singly, in one list or dictionary, or by keyword. Unnamed ones go by their formulas."""
     if len(fits) == 1 and isinstance(fits[0], Mapping):
-        fits, named = (), {**fits[0], **named}
-    elif len(fits) == 1 and isinstance(fits[0], list | tuple):
+        return named_fits((), {**fits[0], **named})
+    if len(fits) == 1 and isinstance(fits[0], list | tuple):
         fits = tuple(fits[0])
     if not all(isinstance(fit, Fit) for fit in [*fits, *named.values()]):
         raise StanglmError("Expected fits from stanglm.fit or stanglm.fit_ml.")

@@ -4,7 +4,10 @@ import os
 import platform
 import tempfile
 import zlib
-from functools import cache
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, nullcontext
+from functools import cache, partial
 from pathlib import Path
 
 from filelock import FileLock
@@ -55,34 +58,57 @@ def _native_settings(folder: Path) -> dict[str, str]:
     }
 
 
-def _make(tools: Toolchain, what: str, settings: dict[str, str], *arguments: str) -> None:
+def _make(children: Children, tools: Toolchain, what: str, settings: dict[str, str], *arguments: str) -> None:
     environment = {name: value for name, value in os.environ.items() if not name.startswith(_IGNORED_VARIABLES)}
     # With no STAN_TARGETS, make writes no dependency files into CmdStan's folder, which may be shared.
     settings = settings | {"STAN_TARGETS": ""} | ({"CXX": tools.compiler} if tools.compiler else {})
     command = [tools.make, "-s", "-C", str(tools.cmdstan), *(f"{k}={v}" for k, v in settings.items()), *arguments]
+    children.run(what, command, environment=environment)
+
+
+@contextmanager
+def _explained() -> Iterator[None]:
     try:
-        with Children() as children:
-            children.run(what, command, environment=environment)
+        yield
     except OSError as error:
-        raise EngineError(f"{what} could not start: {error}. CmdStan needs make and a C++ compiler.") from error
+        raise EngineError(f"The build failed: {error}. It needs make, a C++ compiler and room in the cache.") from error
 
 
+@_explained()
 def prepare_native(tools: Toolchain) -> None:
     """Builds CmdStan's runtime and a precompiled header for this processor. Later builds use them."""
     folder = _folder(tools, native=True)
     folder.mkdir(parents=True, exist_ok=True)
-    with FileLock(folder / "lock"):
+    with FileLock(folder / "lock"), Children() as children:
         if not is_native(tools):
-            notify(f"Building CmdStan's runtime and header for this processor in {folder} (minutes, and 1 GB).")
+            notify(f"Building CmdStan's runtime and header for this processor in {folder} (2 minutes, and 1 GB).")
             settings = _native_settings(folder)
             targets = [settings["CMDSTAN_MAIN_O"], settings["PRECOMPILED_MODEL_HEADER"]]
             for target in targets:
                 Path(target).unlink(missing_ok=True)  # an interrupted build may have left half of it
-            _make(tools, "The build of CmdStan's runtime", settings, f"-j{usable_cores()}", *targets)
+            _make(children, tools, "The build of CmdStan's runtime", settings, f"-j{usable_cores()}", *targets)
             (folder / "complete").touch()
 
 
 def executable(tools: Toolchain, code: str) -> Path:
+    with Children() as children:
+        return _executable(
+            children, tools, code, "Compiling a Stan program. This happens once for each shape of model."
+        )
+
+
+def build_all(tools: Toolchain, codes: Sequence[str], at_once: int) -> None:
+    with ThreadPoolExecutor(at_once) as pool, Children() as children:
+        notices = [f"Compiling common shape {number + 1} of {len(codes)}." for number in range(len(codes))]
+        list(pool.map(partial(_executable, children, tools), codes, notices))
+
+
+def built_count(tools: Toolchain) -> int:
+    return len(list(_folder(tools, is_native(tools)).glob("*.checksum")))
+
+
+@_explained()
+def _executable(children: Children, tools: Toolchain, code: str, notice: str) -> Path:
     native = is_native(tools)
     folder = _folder(tools, native)
     folder.mkdir(parents=True, exist_ok=True)
@@ -93,15 +119,15 @@ def executable(tools: Toolchain, code: str) -> Path:
             if checksum.read_bytes() == _checksum(path) and os.access(path, os.X_OK):
                 return path
             notify("A cached program was damaged.")
-        notify("Compiling a Stan program for this shape of model. It takes about a minute, and happens once.")
+        notify(notice)
         with tempfile.TemporaryDirectory(dir=folder) as scratch:
             built = Path(scratch, path.name)
             built.with_suffix(".stan").write_text(code)
             settings = (_native_settings(folder) if native else {}) | {"STANCFLAGS": "--O1"}
             # A fresh CmdStan builds its own main.o on first use, which two builds must not do at once.
             has_runtime = native or (tools.cmdstan / "src/cmdstan/main.o").exists()
-            with FileLock(Path(scratch if has_runtime else folder, "runtime.lock")):
-                _make(tools, "The build of the Stan program", settings, built.as_posix())
+            with nullcontext() if has_runtime else FileLock(folder / "lock"):
+                _make(children, tools, "The build of the Stan program", settings, built.as_posix())
             checksum.write_bytes(_checksum(built))
             built.replace(path)
     return path

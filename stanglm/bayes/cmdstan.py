@@ -21,11 +21,20 @@ from stanglm.model.arrays import Array
 
 
 def run(
-    executable: Path, program: Program, settings: Settings, tuning: Tuning, cores: int, report: Callable[[int, str], None]
+    executable: Path,
+    program: Program,
+    settings: Settings,
+    tuning: Tuning,
+    cores: int,
+    report: Callable[[int, str], None],
 ) -> Run:
     try:
         # Leaving in this order kills the chains before their threads are awaited.
-        with tempfile.TemporaryDirectory(prefix="stanglm-") as name, ThreadPoolExecutor(cores) as pool, Children() as children:
+        with (
+            tempfile.TemporaryDirectory(prefix="stanglm-") as name,
+            ThreadPoolExecutor(cores) as pool,
+            Children() as children,
+        ):
             arguments = _arguments(executable, program, settings, tuning, Path(name))
 
             def run_chain(chain: int) -> tuple[list[str], Array]:

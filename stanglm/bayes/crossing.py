@@ -23,12 +23,16 @@ class Crossing:
         products.eliminate_zeros()
         #: The part of Z'WZ that couples different chains.
         self.between = products.tocsr()
-        self.factors = [ChainFactor(c, c.cross_products(weights), self.root[c.columns, c.columns]) for c in design.chains]
+        self.factors = [
+            ChainFactor(c, c.cross_products(weights), self.root[c.columns, c.columns]) for c in design.chains
+        ]
 
     def partial_totals(self) -> Array:
         """Z'W [z, X] less what the other chains explain. With it, each chain alone has the pilot's conditional mean."""
         design, totals = self.design, self.pilot.totals
-        return totals - self.between @ design.times(self.root, self.pilot.factor.solve(design.times(self.root.T, totals)))
+        return totals - self.between @ design.times(
+            self.root, self.pilot.factor.solve(design.times(self.root.T, totals))
+        )
 
     def _by_chain(self, method: Callable[[ChainFactor, Array], Array], values: Array) -> Array:
         return np.concatenate([method(factor, values[factor.chain.effects]) for factor in self.factors])

@@ -25,7 +25,8 @@ def _measures(values: Array, chains: int) -> Array:
     by_chain = values.reshape(len(values), chains, -1)
     half = by_chain.shape[2] // 2
     split = np.concatenate([by_chain[:, :, :half], by_chain[:, :, -half:]], axis=1)
-    low, median, high = sorted_quantiles(np.sort(values), (0.05, 0.5, 0.95))[:, :, None, None]
+    low, high = sorted_quantiles(np.sort(values), (0.05, 0.95))[:, :, None, None]
+    median = np.median(split, axis=(1, 2), keepdims=True)
     with np.errstate(divide="ignore", invalid="ignore"):
         normalised = _rank_normalised(split)
         measures = [

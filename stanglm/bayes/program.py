@@ -64,7 +64,11 @@ def _templates() -> jinja2.Environment:
     package = Path(__file__).parents[1]
     loader = jinja2.FileSystemLoader([package / "stan_templates", package.parent / "stan_templates"])
     return jinja2.Environment(
-        loader=loader, trim_blocks=True, lstrip_blocks=True, keep_trailing_newline=True, undefined=jinja2.StrictUndefined
+        loader=loader,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+        undefined=jinja2.StrictUndefined,
     )
 
 

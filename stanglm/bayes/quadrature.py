@@ -8,7 +8,7 @@ from stanglm.bayes.coordinates import Coordinates
 from stanglm.bayes.pilot import Pilot
 from stanglm.bayes.program import Program
 from stanglm.bayes.tiny_groups import Grid, batches, draw_intercepts, log_integrals
-from stanglm.bayes.tuned import TransportProgram, TunedProgram, sparse_data
+from stanglm.bayes.tuned import TransportProgram, TunedProgram, rows_data
 from stanglm.mle.chain import Chain
 from stanglm.mle.design import Design
 from stanglm.model.arrays import Array, distinct_rows
@@ -47,16 +47,22 @@ class QuadratureProgram(TunedProgram):
         super().__init__(coordinates, pilot, first_sampled=self.inner.size)
         outer_columns = [design.row_values[:, 1:], design.row_effects[:, 1:]]
         examples, patterns = distinct_rows(np.column_stack([design.model.X, design.offset, *outer_columns]))
-        self.X, self.offset, self.Z = design.X[examples], design.offset[examples], design.Z[examples][:, self.inner.size :]
+        self.X, self.offset, self.Z = (
+            design.X[examples],
+            design.offset[examples],
+            design.Z[examples][:, self.inner.size :],
+        )
         self.batches = batches(self.inner.codes, patterns, design.y, design.trials)
         self.most_trials = len(self.batches[-1].rows)
         contrast = np.append(1, -pilot.whitening.beta_centre)
         root = pilot.factor.root
-        self.pilot_effects = design.times(root, pilot.factor.solve(design.times(root.T, pilot.totals @ contrast)[:, None]))
+        self.pilot_effects = design.times(
+            root, pilot.factor.solve(design.times(root.T, pilot.totals @ contrast)[:, None])
+        )
         # An error e in the log-density moves an estimate by at most sd(e) posterior SDs.
         self.draws, self.tolerance = draws, 0.1 / np.sqrt(draws)
         self.grid = grid or self._coarsest_grid()
-        self.data |= self._rows_data(np.bincount(patterns, design.y)) | self._groups_data()
+        self.data |= self._rows_data(examples, np.bincount(patterns, design.y)) | self._groups_data()
 
     def _working_model(self) -> tuple[list[Chain], list[list[Array]], Array]:
         """The outer levels' share, with the innermost effects eliminated at the pilot's SD."""
@@ -73,11 +79,10 @@ class QuadratureProgram(TunedProgram):
             reduced += [children @ (column[:, None] * totals[:size]) for column in response.T]
         return [outer], [products], totals[size:] - np.vstack(reduced)
 
-    def _rows_data(self, successes: Array) -> dict[str, Any]:
+    def _rows_data(self, examples: Array, successes: Array) -> dict[str, Any]:
         """One more row, of vanishing odds, pads the smaller groups."""
-        Z = self.Z.copy()
-        Z.resize((len(self.X) + 1, Z.shape[1]))
-        return sparse_data("Z", Z) | {
+        design, padded = self.design, np.append(examples, examples[0])
+        return rows_data(design.row_values[padded, 1:], design.row_effects[padded, 1:] - self.inner.size) | {
             "N": len(self.X) + 1,
             "y": np.append(successes, 0),
             "X": np.pad(self.X, ((0, 1), (0, 0))),
@@ -144,7 +149,9 @@ class QuadratureProgram(TunedProgram):
         chosen = np.argsort(sds)[(edges[:-1] + edges[1:]) // 2]
         checked = parameters.select(chosen)
         odds = self._odds(self.design.beta_of(checked), self.design.effects_of(checked)[self.inner.size :])
-        errors = self.log_integrals(odds, sds[chosen], self.grid) - self.log_integrals(odds, sds[chosen], self.grid.finer)
+        errors = self.log_integrals(odds, sds[chosen], self.grid) - self.log_integrals(
+            odds, sds[chosen], self.grid.finer
+        )
         return float(np.sqrt(np.cov(errors, fweights=np.diff(edges))))
 
     def refined(self, parameters: Parameters) -> Program | None:

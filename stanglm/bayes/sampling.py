@@ -87,10 +87,14 @@ def _sample_with_stan(model: Model, priors: Priors, settings: Settings) -> Poste
 def _more_careful(tuning: Tuning, checks: Diagnostics) -> tuple[Tuning, str]:
     """Longer chains are thinned, so that the fit keeps the number of draws that was asked for."""
     if checks.diverged:
-        tuning = replace(tuning, adapt_delta=0.95 if tuning.adapt_delta < 0.95 else 0.99, warmup=max(tuning.warmup, 400))
+        tuning = replace(
+            tuning, adapt_delta=0.95 if tuning.adapt_delta < 0.95 else 0.99, warmup=max(tuning.warmup, 400)
+        )
         reason = f"{checks.divergences:,} draws diverged, so it ran again with adapt_delta {tuning.adapt_delta}"
     if checks.mixing_problems:
         tuning = replace(tuning, thin=3 * tuning.thin, warmup=max(tuning.warmup, 1000))
         longer = f"chains {tuning.thin} times as long"
-        reason = f"{reason} and {longer}" if checks.diverged else f"the chains mixed slowly, so it ran again with {longer}"
+        reason = (
+            f"{reason} and {longer}" if checks.diverged else f"the chains mixed slowly, so it ran again with {longer}"
+        )
     return tuning, reason

@@ -1,7 +1,8 @@
 """The sampler's settings, checked."""
 
 import secrets
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
+from typing import Any
 
 from stanglm.errors import require_choice, require_fraction, require_whole
 
@@ -48,6 +49,9 @@ class Settings:
             require_fraction("adapt_delta", self.adapt_delta)
         require_choice("engine", self.engine, ENGINES)
         require_choice("strategy", self.strategy, STRATEGIES)
+
+    def affecting_draws(self) -> dict[str, Any]:
+        return {entry.name: getattr(self, entry.name) for entry in fields(self) if entry.compare}
 
     @property
     def allows_reruns(self) -> bool:

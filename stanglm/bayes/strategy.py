@@ -21,6 +21,7 @@ from stanglm.notices import notify
 
 _FEWEST_TINY_GROUPS = 30
 _SMALL_GROUP = 20
+_MOST_PILOT_NODES = 100
 
 
 def choose_program(model: Model, priors: Priors, settings: Settings) -> Program:
@@ -59,9 +60,12 @@ def _strategy(design: Design, asked: str) -> str:
 
 def _pilot_likelihood(design: Design, strategy: str) -> GaussianLikelihood | LaplaceLikelihood:
     """Laplace's approximation misplaces the SD of small groups, so there the pilot takes a few nodes."""
-    if not design.family.has_sigma and len(design.chains) == 1:
-        inner = design.levels[0]
-        nodes = [11 if strategy == "quadrature" else 5 if inner.width == 1 else 3] + [1] * (len(design.levels) - 1)
-        if design.trials.sum() < _SMALL_GROUP * inner.size * inner.width and node_count(design, nodes) <= 27:
-            return QuadratureLikelihood(design, nodes)
+    inner = design.levels[0] if len(design.chains) == 1 else None
+    if inner and not design.family.has_sigma and design.trials.sum() < _SMALL_GROUP * inner.size * inner.width:
+        for outer in (3, 1):
+            nodes = [11 if strategy == "quadrature" else 5 if inner.width == 1 else 3] + [outer] * (
+                len(design.levels) - 1
+            )
+            if node_count(design, nodes) <= _MOST_PILOT_NODES:
+                return QuadratureLikelihood(design, nodes)
     return base_likelihood(design)

@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from stanglm.bayes.coordinates import Coordinates
 from stanglm.bayes.crossing import Crossing
@@ -30,11 +29,16 @@ def tuned_code(strategy: str, family: Family, depths: Sequence[int]) -> str:
     )
 
 
-def sparse_data(name: str, matrix: Any) -> dict[str, Any]:
-    matrix = sparse.csr_array(matrix, copy=True)
-    matrix.eliminate_zeros()
-    parts = {"count": matrix.nnz, "values": matrix.data, "columns": matrix.indices + 1, "starts": matrix.indptr + 1}
-    return {f"{name}_{part}": value for part, value in parts.items()}
+def rows_data(values: Array, effects: Array) -> dict[str, Any]:
+    """Z, as each row's values and the sampled effects that they multiply."""
+    is_intercept = (values == 1).all(axis=0)
+    return {
+        "intercepts": int(is_intercept.sum()),
+        "intercept_at": effects[:, is_intercept].T + 1,
+        "slopes": int((~is_intercept).sum()),
+        "slope_at": effects[:, ~is_intercept].T + 1,
+        "slope_value": values[:, ~is_intercept].T,
+    }
 
 
 class TunedProgram(Program):
@@ -79,7 +83,11 @@ class TunedProgram(Program):
                 }
                 data |= {f"{name}{number}": value for name, value in parts.items()}
             for (inner, outer), children in chain.children.items():
-                links = {"parent": chain.parents[inner, outer], "children": children.indices, "first_child": children.indptr}
+                links = {
+                    "parent": chain.parents[inner, outer],
+                    "children": np.append(0, children.indices),
+                    "bounds": children.indptr,
+                }
                 data |= {f"{name}{first + inner}_{first + outer}": value + 1 for name, value in links.items()}
             first += len(chain.levels)
         return data
@@ -130,8 +138,10 @@ class TransportProgram(TunedProgram):
     def __init__(self, coordinates: Coordinates, pilot: Pilot) -> None:
         super().__init__(coordinates, pilot, first_sampled=0)
         design = self.design
-        self.data |= response_data(design.family, design.y, design.trials) | sparse_data("Z", design.Z)
-        self.data |= {"X": design.X, "offsets": design.offset}
+        self.data |= response_data(design.family, design.y, design.trials) | rows_data(
+            design.row_values, design.row_effects
+        )
+        self.data |= {"X": design.X, "offsets": design.offset, "has_offsets": int(design.offset.any())}
 
     def _effects(self, root: Array, sigma: Array, beta: Array, white: Array, random: np.random.Generator) -> Array:
         return self._transport(range(len(self.chains)), root, sigma, self._residual_totals(beta) / sigma, white)
@@ -148,7 +158,14 @@ class MarginalProgram(TunedProgram):
         self.coupling = coupling[: self.first_sampled]
         if self.soft:
             crossed = pilot.totals[self.first_sampled :]
-            self.data |= {"crossed_Zy": crossed[:, 0], "crossed_ZX": crossed[:, 1:]} | sparse_data("coupling", coupling)
+            self.data |= {
+                "crossed_Zy": crossed[:, 0],
+                "crossed_ZX": crossed[:, 1:],
+                "couplings": coupling.nnz + 1,
+                "coupling_value": np.append(0, coupling.data),
+                "coupling_at": np.append(0, coupling.indices) + 1,
+                "coupling_bounds": coupling.indptr + 1,
+            }
 
     def _effects(self, root: Array, sigma: Array, beta: Array, white: Array, random: np.random.Generator) -> Array:
         totals = self._residual_totals(beta) / sigma

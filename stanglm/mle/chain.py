@@ -173,7 +173,7 @@ class ChainFactor:
         for k in reversed(range(len(by_entry))):
             diagonal = by_pivot[k]
             for a, entry in self.lower[k].items():
-                direct = by_lower[k][a] / (2 * self.pivots[k]) if by_lower else 0
+                direct: Any = by_lower[k][a] / (2 * self.pivots[k]) if by_lower else 0
                 by_entry[k][a] = direct - sum(
                     other * self.chain.down(by_entry[min(a, b)][max(a, b)], k, min(a, b))
                     for b, other in self.lower[k].items()

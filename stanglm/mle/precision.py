@@ -110,8 +110,10 @@ class CrossedFactor(NestedFactor):
         design = self.design
         if isinstance(coupling, np.ndarray):
             left = design.times(self.root.T, coupling)
-            return left @ design.times(self.root, np.eye(*coupling.shape, -self.split))[self.split :]
-        blocks = [sparse.kron(self.root[lv.columns, lv.columns], sparse.eye_array(lv.size), "coo") for lv in design.levels]
+            return left @ design.times(self.root, np.eye(len(left), left.shape[1], -self.split))[self.split :]
+        blocks = [
+            sparse.kron(self.root[lv.columns, lv.columns], sparse.eye_array(lv.size), "coo") for lv in design.levels
+        ]
         expanded = sparse.block_diag(blocks, format="csr")
         return (expanded.T @ coupling @ expanded[self.split :, self.split :]).tocsr()
 

@@ -76,7 +76,7 @@ def _first_nodes(design: Design, nagq: int | str) -> tuple[Nodes, str]:
     nodes = (nagq,) * len(design.levels) if isinstance(nagq, int) else fewest_nodes(design)
     if len(design.chains) > 1:
         first, second = (design.model.groups[chain.levels[0].group].name for chain in design.chains[:2])
-        reason = f"{first} and {second} are not nested in one line"
+        reason = f"{first} and {second} are crossed"
     elif not is_affordable(design, nodes, allowance=1 if nagq == "auto" else 10):
         reason = (
             f"{nodes[0]} nodes in each of {design.width} dimensions make {node_count(design, nodes):,} points for "

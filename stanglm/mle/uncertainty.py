@@ -34,7 +34,9 @@ def uncertainty(objective: Objective, at: Evaluation, separated: Array) -> Uncer
     kept = linalg.block_diag(np.eye(size), linalg.null_space(separated.T) if separated.size else np.eye(coefficients))
     covariance, is_maximum, is_flat = _inverse(kept.T @ curvature @ kept, at.gradient @ kept)
     covariance = kept @ covariance @ kept.T
-    return Uncertainty(covariance[size:, size:], covariance[:size, :size], np.full(coefficients, np.inf), is_maximum, is_flat)
+    return Uncertainty(
+        covariance[size:, size:], covariance[:size, :size], np.full(coefficients, np.inf), is_maximum, is_flat
+    )
 
 
 def _steps(x: Array) -> Array:

@@ -9,7 +9,6 @@ import pandas as pd
 from pandas.api import types
 
 from stanglm.errors import StanglmError, unknown
-from stanglm.model.arrays import Array
 
 FILE_ROW = "file_row"
 NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
@@ -96,7 +95,7 @@ def select_columns(table: pd.DataFrame, names: Iterable[str]) -> pd.DataFrame:
     return pd.DataFrame(columns, index=table.index)
 
 
-def column_values(column: pd.Series) -> Array | pd.Categorical:
+def column_values(column: pd.Series) -> Any:
     """A column with no missing value, as logicals, 64-bit numbers or labels."""
     if isinstance(column.dtype, pd.CategoricalDtype) or not types.is_numeric_dtype(column):
         return as_labels(column)

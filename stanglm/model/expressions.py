@@ -4,7 +4,7 @@ import ast
 import operator
 from collections.abc import Callable
 from functools import partial, reduce
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -16,7 +16,8 @@ from stanglm.model.arrays import Array
 from stanglm.model.columns import as_labels, column_values, label_of, row_name, with_reference
 from stanglm.model.syntax import Expression
 
-Values = Array | pd.Categorical
+#: An array of numbers or logicals, or a pandas Categorical of labels.
+Values: TypeAlias = Any
 State = dict[str, dict[str, Any]]
 # A column of the same name takes precedence, as in R.
 OVERRIDABLE_CONSTANTS = {"pi": np.pi, "T": True, "F": False}
@@ -92,21 +93,25 @@ def _ifelse(test: Any, yes: Any, no: Any) -> Values:
     return np.where(_number(test), yes, no)
 
 
+def _parallel(choose: Callable[[Array, Array], Array], *values: Any) -> Array:
+    return reduce(choose, map(_number, values))
+
+
 def _numeric(function: Callable[..., Any]) -> Callable[..., Array]:
     return lambda x: function(_number(x))
 
 
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{name: _numeric(getattr(np, name)) for name in ("exp", "log2", "log10", "log1p", "sqrt", "abs", "sin", "cos")},
-    **dict.fromkeys(("I", "offset", "trials"), lambda x: x),
+    **{name: lambda x: x for name in ("I", "offset", "trials")},
     **dict.fromkeys(("factor", "as.factor"), _factor),
     **dict.fromkeys(("as.numeric", "as.double"), _number),
     "floor": _numeric(np.floor),
     "ceiling": _numeric(np.ceil),
     "round": lambda x, digits=0: np.round(_number(x), int(digits)),
     "log": lambda x, base=np.e: np.log(_number(x)) / np.log(base),
-    "pmin": lambda *values: reduce(np.minimum, map(_number, values)),
-    "pmax": lambda *values: reduce(np.maximum, map(_number, values)),
+    "pmin": partial(_parallel, np.minimum),
+    "pmax": partial(_parallel, np.maximum),
     "ifelse": _ifelse,
     "c": lambda *values: np.array(values, dtype=object if any(isinstance(v, str) for v in values) else float),
     "cbind": lambda *values: np.column_stack(np.broadcast_arrays(*map(_number, values))),
@@ -202,7 +207,9 @@ class Evaluator:
                     function = _FUNCTIONS[name]
                 else:
                     raise unknown("function", name, [*_FUNCTIONS, *_STATEFUL])
-                return function(*map(self._value, arguments), **{k.arg: self._value(k.value) for k in keywords if k.arg})
+                return function(
+                    *map(self._value, arguments), **{k.arg: self._value(k.value) for k in keywords if k.arg}
+                )
         raise StanglmError("formulas do not support this syntax")
 
     def _aligned(self, *nodes: ast.expr) -> list[Array]:

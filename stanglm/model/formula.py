@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 from formulaic.errors import FormulaicError
 from formulaic.parser import DefaultOperatorResolver
@@ -16,8 +16,9 @@ from stanglm.model import limits
 from stanglm.model.syntax import Expression, column_expression, parse_expression
 
 Term = tuple[Expression, ...]
-Node = ASTNode | Token
+Node: TypeAlias = ASTNode | Token
 _BARS = ("|", "||")
+_DOT_OR_QUOTE = re.compile(r"""`[^`]*`|"[^"]*"|'[^']*'|(?<![\w.])\.(?![\w.])""")
 
 
 @dataclass(frozen=True)
@@ -104,7 +105,7 @@ def updated_formula(old: Formula, text: str) -> str:
     parse_formula(text := f". {text.strip()}" if str(text).strip().startswith("~") else text)
     old_tilde, tilde = (next(t.source_start or 0 for t in _tokens(f) if t.token[0] == "~") for f in (old.text, text))
     left, right = old.text[:old_tilde].strip(), old.text[old_tilde + 1 :].strip()
-    for start in reversed([token.source_start or 0 for token in _tokens(text) if token.token == "."]):
+    for start in reversed([match.start() for match in _DOT_OR_QUOTE.finditer(text) if match[0] == "."]):
         stands_alone = re.match(r"~\s*\.\s*($|[+-])", text[tilde:]) and not text[tilde + 1 : start].strip()
         text = text[:start] + (left if start < tilde else right if stands_alone else f"({right})") + text[start + 1 :]
     return text
@@ -113,6 +114,8 @@ def updated_formula(old: Formula, text: str) -> str:
 def _tokens(text: str) -> list[Token]:
     tokens: list[Token] = []
     for token in tokenize(text):
+        if token.kind is Token.Kind.CONTEXT and token.token in "[]":
+            raise _error(token, "Formulas take only round brackets")
         # formulaic joins adjacent operators, as in "||-1".
         is_joined = token.kind is Token.Kind.OPERATOR and token.token.startswith("||")
         tokens += token.split(r"\|\|", after=True) if is_joined else [token]

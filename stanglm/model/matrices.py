@@ -142,7 +142,7 @@ def _independent_columns(matrix: Array, is_constant: Array) -> tuple[int, ...]:
     # Without centring, a time stamp would pass for a multiple of the intercept.
     centred = matrix - np.where(is_constant, 0, matrix.mean(axis=0)) if is_constant[0] else matrix
     rounding = 1e-13 * np.linalg.norm(matrix, axis=0)
-    triangle = np.linalg.qr(centred, mode="r")
+    triangle = np.asarray(np.linalg.qr(centred, mode="r"))
     basis = np.empty((len(triangle), matrix.shape[1]), order="F")
     kept: list[int] = []
     for position, column in enumerate(triangle.T):

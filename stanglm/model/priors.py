@@ -52,6 +52,8 @@ class Priors:
     covariances: tuple[CovariancePrior, ...]
     bases: tuple[Array, ...]
     sigma: Prior | None
+    #: As the user wrote them.
+    given: dict[str, str]
 
     @property
     def is_proper(self) -> bool:
@@ -119,7 +121,7 @@ def resolve_priors(model: Model, priors: Mapping[str, str] | None) -> Priors:
             "cor": "such correlated group effects",
         }.get(key.partition(":")[0], "group term")
         raise StanglmError(f"The prior {key!r} does not apply: this model has no {lacking}.")
-    return Priors(coefficients, centre, tuple(covariances), tuple(bases), sigma)
+    return Priors(coefficients, centre, tuple(covariances), tuple(bases), sigma, dict(priors or {}))
 
 
 def _coefficients(model: Model, given: _Given, location: float, unit: float) -> tuple[tuple[Prior, ...], Array]:

@@ -79,7 +79,7 @@ def verdicts(result: Result) -> list[str]:
     if estimate.singular:
         notes.append(
             f"Singular fit: for {', '.join(estimate.singular)}, an SD is estimated as zero or the effects as perfectly "
-            "correlated. The data cannot show that much variation between groups; stanglm.fit shows how much they allow."
+            "correlated. The data do not show that much variation; stanglm.fit shows how much they allow."
         )
     if estimate.biased:
         can_integrate = estimate.method == "PQL" or not estimate.laplace_reason

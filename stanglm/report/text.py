@@ -42,7 +42,14 @@ def p_value(value: float) -> str:
     return "" if math.isnan(value) else "<0.0001" if value < 1e-4 else f"{value:.4f}"
 
 
-_FORMATS = {"mcse": "{:.2g}", "rhat": "{:.3f}", "ess_bulk": "{:.0f}", "ess_tail": "{:.0f}", "statistic": "{:.2f}", "df": "{:.1f}"}
+_FORMATS = {
+    "mcse": "{:.2g}",
+    "rhat": "{:.3f}",
+    "ess_bulk": "{:.0f}",
+    "ess_tail": "{:.0f}",
+    "statistic": "{:.2f}",
+    "df": "{:.1f}",
+}
 
 
 def formatted(table: pd.DataFrame, columns: Sequence[str]) -> list[list[str]]:
@@ -60,7 +67,14 @@ def headings(result: Result, columns: Sequence[str], interval: Interval) -> list
         low, high = (f"{100 * interval.level:g}% HPD {end}" for end in ("low", "high"))
     centre, spread = ("mean", "sd") if isinstance(result, BayesResult) else ("estimate", "se")
     test = "t" if result.model.family.has_sigma else "z"
-    names = {"estimate": centre, "std_error": spread, "conf_low": low, "conf_high": high, "statistic": test, "p_value": "p"}
+    names = {
+        "estimate": centre,
+        "std_error": spread,
+        "conf_low": low,
+        "conf_high": high,
+        "statistic": test,
+        "p_value": "p",
+    }
     return [names.get(name, name) for name in columns]
 
 
@@ -108,8 +122,10 @@ def describe_eb(table: pd.DataFrame) -> str:
     parts = (summary[["skewness", "uncertainty"]].div(summary["fb_sd"], axis=0)).sum()
     share = parts["skewness"] / parts.sum() if parts.sum() else 0
     reading = (
-        "Averages over groups, of absolute differences and of spreads. Skewness parts the EB mean from the EB mode, and "
-        "uncertainty in the parameters (with the priors and Monte Carlo error) parts the FB mean from the EB mean. "
+        "Averages over groups, of absolute differences and of spreads. Skewness parts the EB mean from the EB mode. "
+        "Uncertainty in the parameters (with the priors and Monte Carlo error) parts the FB mean from the EB mean. "
         f"Here {share:.0%} of the difference is skewness and {1 - share:.0%} is uncertainty."
     )
-    return "\n".join(["Fully Bayesian (FB) against empirical Bayes (EB)", *aligned([names, *rows]), textwrap.fill(reading, _WIDTH)])
+    return "\n".join(
+        ["Fully Bayesian (FB) against empirical Bayes (EB)", *aligned([names, *rows]), textwrap.fill(reading, _WIDTH)]
+    )

@@ -38,7 +38,9 @@ def read_delimited(text: str, options: ReadOptions) -> pd.DataFrame:
     absent = list(MISSING_NUMBERS if options.missing is None else ("", *options.missing))
     parsed = _parse(encoded, layout, numeric, absent, mark)
     # A column that only began as numbers, or whose whole numbers a float cannot hold, is read again as text.
-    plain = [k for k in numeric if parsed[k].dtype.kind == "i" or (parsed[k].dtype.kind == "f" and not _is_long(parsed[k]))]
+    plain = [
+        k for k in numeric if parsed[k].dtype.kind == "i" or (parsed[k].dtype.kind == "f" and not _is_long(parsed[k]))
+    ]
     if plain != numeric:
         parsed = _parse(encoded, layout, plain, absent, mark)
     if parsed[width - 1].isna().any() or not isinstance(parsed.index, pd.RangeIndex):
@@ -91,7 +93,7 @@ def _parse(encoded: bytes, layout: Layout, numeric: list[int], absent: list[str]
                 names=positions,
                 decimal=mark if mark != layout.sep else ".",
                 skipinitialspace=True,
-                dtype={k: "category" for k in positions if k not in numeric},
+                dtype={k: str for k in positions if k not in numeric},
                 keep_default_na=False,
                 na_values={k: absent if k in numeric else [""] for k in positions},
             )

@@ -68,12 +68,18 @@ def _read_workbook(path: Path, options: ReadOptions) -> pd.DataFrame:
     def read_cells(path: Path) -> Any:
         return pd.read_excel(path, sheet_name=None, header=None, dtype=object, na_filter=False, engine="calamine")
 
-    sheets = {name: cells for name, cells in _through_library(read_cells, "python-calamine", path).items() if cells.size}
+    sheets = {
+        name: cells for name, cells in _through_library(read_cells, "python-calamine", path).items() if cells.size
+    }
     if options.sheet is not None and options.sheet not in sheets:
         raise unknown("sheet", options.sheet, sheets)
     wanted = {name.casefold() for name in options.names}
-    holding = [n for n, s in sheets.items() if wanted <= {str(c).strip().casefold() for c in s.head(50).to_numpy().flat}]
+    holding = [
+        n for n, s in sheets.items() if wanted <= {str(c).strip().casefold() for c in s.head(50).to_numpy().flat}
+    ]
     choices = [options.sheet] if options.sheet is not None else holding or list(sheets)
     if len(choices) != 1:
-        raise StanglmError(f"it has the sheets {listing(choices)}. Name one with sheet (--sheet)" if choices else "it is empty")
+        raise StanglmError(
+            f"it has the sheets {listing(choices)}. Name one with sheet (--sheet)" if choices else "it is empty"
+        )
     return read_delimited(sheets[choices[0]].to_csv(index=False, header=False), replace(options, sep=","))

@@ -70,5 +70,12 @@ def _candidate(text: str, sep: str, options: ReadOptions) -> tuple[tuple[float, 
         names = ["", *names] if has_row_names else names if any(cells[-1] for cells in sample) else [*names, ""]
     regularity = sum(len(cells) == len(names) for cells in sample) / len(sample)
     is_table = len(names) > 1 and regularity > 0.5
-    score = (suitability(position)[0], is_table, sep != " " if is_table else sep == ",", -position, regularity, len(names))
+    score = (
+        suitability(position)[0],
+        is_table,
+        sep != " " if is_table else sep == ",",
+        -position,
+        regularity,
+        len(names),
+    )
     return score, Layout(sep, options.spelling(names), line, sample)

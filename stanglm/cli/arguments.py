@@ -1,0 +1,101 @@
+"""The command line's options. They carry the Python names, and those left out keep the Python defaults."""
+
+import argparse
+from typing import Any
+
+import stanglm
+
+_STATUSES = """exit status:
+  0 done, 1 the engine failed, 2 the input is wrong, 3 results were written but failed their checks"""
+_SLEEP = '''sleep.csv "Reaction ~ Days + (Days | Subject)"'''
+
+
+def parser() -> argparse.ArgumentParser:
+    top = argparse.ArgumentParser(
+        prog="stanglm",
+        description="Multilevel regression from lme4 formulas: fully Bayesian through Stan, or by maximum likelihood.",
+        epilog=f"example:\n  stanglm fit {_SLEEP} --seed 1 --out results\n\n{_STATUSES}",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    top.add_argument("--version", action="version", version=f"stanglm {stanglm.__version__}")
+    commands = top.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, purpose: str, *examples: str) -> argparse.ArgumentParser:
+        lines = "\n".join(f"  stanglm {name} {example}".rstrip() for example in examples)
+        return commands.add_parser(
+            name,
+            help=purpose,
+            description=f"{purpose[0].upper()}{purpose[1:]}.",
+            epilog=f"examples:\n{lines}\n\n{_STATUSES}",
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+            argument_default=argparse.SUPPRESS,
+            allow_abbrev=False,
+        )
+
+    fit = command(
+        "fit", "fit a model to a table", f"{_SLEEP} --prior 'b=normal(0, 20)' --out results", f"{_SLEEP} --method ml"
+    )
+    _add_model(fit)
+    fit.add_argument("--method", choices=("bayes", "ml", "pql"), help="default: bayes")
+    fit.add_argument("--out", metavar="DIR", help="write the estimates, the fit and a report to this folder")
+    fit.add_argument("--level", type=float, help="of the printed intervals (default: 0.95)")
+    _add_sampler(fit.add_argument_group("Bayesian fits"))
+    likelihood = fit.add_argument_group("maximum likelihood")
+    likelihood.add_argument(
+        "--nagq", type=lambda text: int(text) if text.isdecimal() else text, help="nodes; 1 is Laplace (default: auto)"
+    )
+    likelihood.add_argument("--reml", action=argparse.BooleanOptionalAction, help="for Gaussian models (default: on)")
+
+    code = command("code", "print a model's Stan program", _SLEEP, f"{_SLEEP} --out program")
+    _add_model(code)
+    code.add_argument("--strategy", help="plain (the default), auto, marginal, transport or quadrature")
+    code.add_argument("--out", metavar="DIR", help="write model.stan and data.json to this folder")
+
+    setup = command("setup", "get CmdStan, and build the common models for this processor", "", "--no-build")
+    setup.add_argument("--build", action=argparse.BooleanOptionalAction, help="--no-build only gets CmdStan")
+    return top
+
+
+def _add_model(command: argparse.ArgumentParser) -> None:
+    command.add_argument(
+        "data", metavar="DATA", help="a CSV, Excel, Stata, SPSS or Parquet file, or - for standard input"
+    )
+    command.add_argument("formula", metavar="FORMULA", help="an lme4 formula, in quotes")
+    model = command.add_argument_group("the model")
+    model.add_argument("--family", help="gaussian, bernoulli, binomial or poisson (default: from the response)")
+    model.add_argument("--link", help="logit, probit or cloglog, for binary and binomial responses")
+    model.add_argument(
+        "--prior", dest="priors", action="append", metavar="KEY=DIST", help="such as 'sd=exponential(1)'"
+    )
+    model.add_argument("--prior-only", action="store_true", help="ignore the response")
+    model.add_argument("--success", metavar="VALUE", help="the value of a binary response that counts as 1")
+    model.add_argument("--factor", dest="factors", action="append", metavar="COLUMN", help="treat it as labels")
+    model.add_argument("--reference", action="append", metavar="COLUMN=LEVEL", help="a factor's first level")
+    _add_reading(command)
+
+
+def _add_reading(command: argparse.ArgumentParser) -> None:
+    reading = command.add_argument_group("an ambiguous file")
+    reading.add_argument("--sep", metavar="CHARACTER", help="the separator, or 'tab'")
+    reading.add_argument("--decimal", metavar="MARK", help="the decimal mark: . or ,")
+    reading.add_argument(
+        "--missing", action="append", metavar="TEXT", help="what marks a missing value, besides a blank"
+    )
+    reading.add_argument("--sheet", metavar="NAME", help="of a workbook")
+
+
+def _add_sampler(group: Any) -> None:
+    for name, meaning in {
+        "seed": "default: a new one, which is printed",
+        "chains": "default: 4",
+        "draws": "kept from each chain (default: 1000)",
+        "warmup": "iterations (default: chosen with the strategy)",
+        "thin": "keep every N-th iteration",
+        "cores": "default: all that this process may use",
+        "max-treedepth": "default: 10",
+    }.items():
+        group.add_argument(f"--{name}", type=int, metavar="N", help=meaning)
+    group.add_argument("--adapt-delta", type=float, metavar="P", help="nearer 1 takes smaller steps")
+    group.add_argument("--engine", help="cmdstan (the default) or stanli")
+    group.add_argument("--strategy", help="auto (the default), plain, marginal, transport or quadrature")
+    group.add_argument("--progress", action=argparse.BooleanOptionalAction, help="default: on a terminal")

@@ -1,0 +1,47 @@
+"""Writes that either happen whole or leave what was there."""
+
+import hashlib
+import os
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from stanglm.errors import EngineError, StanglmError
+
+StrPath = str | os.PathLike[str]
+
+
+@contextmanager
+def replacing(target: StrPath) -> Iterator[Path]:
+    """Yields a scratch path, which takes the place of `target` if the block succeeds."""
+    path = Path(target).expanduser().resolve()
+    if path.exists() and not path.is_file():
+        raise StanglmError(f"Cannot write {target}: it is not a regular file.")
+    scratch = path.with_name(f".stanglm-{secrets.token_hex(6)}.part")
+    try:
+        yield scratch
+        with scratch.open("rb+") as file:
+            os.fsync(file.fileno())
+        scratch.replace(path)
+    except OSError as error:
+        raise write_error(target, error) from error
+    finally:
+        if scratch.exists():
+            scratch.unlink()
+
+
+def write_error(target: StrPath, error: OSError) -> StanglmError:
+    is_bad_path = isinstance(error, FileNotFoundError | NotADirectoryError | FileExistsError | PermissionError)
+    kind = StanglmError if is_bad_path else EngineError
+    return kind(f"Cannot write {target}: {error.strerror or error}. What was there before is unchanged.")
+
+
+def write_whole(target: StrPath, content: str | bytes) -> None:
+    with replacing(target) as scratch:
+        scratch.write_bytes(content.encode() if isinstance(content, str) else content)
+
+
+def file_hash(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

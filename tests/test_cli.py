@@ -1,0 +1,93 @@
+import io
+import json
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from stanglm.cli import main
+from tests.support import EVERYTHING, SLEEP, SLEEP_CSV, dataset
+
+FIT = ["fit", str(SLEEP_CSV), SLEEP]
+BAYES = [*FIT, "--engine", "stanli", "--seed", "1"]
+ML = [*FIT, "--method", "ml"]
+
+
+def names(folder):
+    return {file.name for file in folder.iterdir() if file.name != ".stanglm.lock"}
+
+
+def test_fit_prints_and_writes_what_python_gives(sleep_fb, tmp_path, capsys):
+    out = tmp_path / "résultats 1"
+    assert main([*BAYES, "--out", str(out)]) == 0
+    assert capsys.readouterr().out == f"{sleep_fb}\n"
+    np.testing.assert_allclose(pd.read_csv(out / "estimates.csv").estimate, sleep_fb.tidy(EVERYTHING).estimate)
+    assert len(pd.read_csv(out / "eb.csv")) == 36
+    assert (out / "model.stan").read_text() == sleep_fb.stan_code()
+    assert json.loads((out / "data.json").read_text()) == sleep_fb.stan_data()
+    manifest = json.loads((out / "manifest.json").read_text())
+    assert manifest["settings"]["seed"] == 1
+    assert {*manifest["files"], "manifest.json"} == names(out)
+
+
+def test_code_prints_the_plain_program(sleep_fb, capsys, monkeypatch):
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(SLEEP_CSV.read_bytes())))
+    assert main(["code", "-", SLEEP]) == 0
+    assert capsys.readouterr().out == sleep_fb.stan_code()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "message"),
+    [
+        (["fit", "missing.csv", SLEEP], 2, "Cannot read missing.csv: No such file"),
+        (["fit", str(SLEEP_CSV), "Reaction ~ Day"], 2, "Did you mean 'Days'"),
+        ([*BAYES, "--prior", "normal(0, 1)"], 2, "KEY=VALUE"),
+        ([*BAYES, "--nagq", "3"], 2, "--nagq does not apply to --method bayes"),
+        ([*ML, "--prior", "b=flat"], 2, "--prior does not apply"),
+        ([*ML, "--out", str(SLEEP_CSV)], 2, "a file is in the way"),
+        (FIT, 1, "Ways to get CmdStan"),
+        ([*BAYES, "--draws", "20"], 3, "Do not rely"),
+    ],
+)
+def test_exit_statuses(arguments, status, message, capsys, monkeypatch):
+    monkeypatch.setenv("CMDSTAN", "/nowhere")
+    assert main(arguments) == status
+    captured = capsys.readouterr()
+    assert message in captured.err
+    assert bool(captured.out) == (status == 3)
+
+
+def test_out_replaces_its_own_files_and_no_others(tmp_path, capsys):
+    (tmp_path / "notes.txt").write_text("mine")
+    assert main([*BAYES, "--out", str(tmp_path)]) == 0
+    assert main(["code", *FIT[1:], "--out", str(tmp_path)]) == 2
+    assert main([*ML, "--out", str(tmp_path)]) == 0
+    assert not {"model.stan", "data.json"} & names(tmp_path)
+    assert (tmp_path / "notes.txt").read_text() == "mine"
+    (tmp_path / "estimates.csv").write_text("edited")
+    assert main([*ML, "--out", str(tmp_path)]) == 2
+    assert (tmp_path / "estimates.csv").read_text() == "edited"
+    assert "'estimates.csv', which stanglm did not write" in capsys.readouterr().err
+
+
+def test_a_full_disk_keeps_the_earlier_results(tmp_path, capsys, monkeypatch):
+    assert main([*BAYES, "--out", str(tmp_path)]) == 0
+    before = {name: (tmp_path / name).read_bytes() for name in names(tmp_path)}
+
+    def full(descriptor):
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr("os.fsync", full)
+    assert main([*ML, "--out", str(tmp_path)]) == 1
+    assert "No space left" in capsys.readouterr().err
+    assert {name: (tmp_path / name).read_bytes() for name in names(tmp_path)} == before
+
+
+def test_labels_stay_text_in_a_spreadsheet(tmp_path):
+    data = dataset("sleepstudy")
+    data.assign(Subject=data.Subject.map(lambda n: {308: "=1+1", 309: "@x", 310: "-5"}.get(n, n))).to_csv(
+        tmp_path / "d.csv"
+    )
+    assert main(["fit", str(tmp_path / "d.csv"), SLEEP, "--method", "ml", "--out", str(tmp_path / "out")]) == 0
+    assert {"'=1+1", "'@x", "-5"} < set(pd.read_csv(tmp_path / "out/eb.csv").level)

@@ -1,0 +1,165 @@
+"""Each strategy through real CmdStan. Tests that share a build share a group, and so a worker."""
+
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import stanglm
+from stanglm.bayes import builds, toolchain
+from stanglm.bayes.engines import stanli_model
+from stanglm.bayes.program import to_json
+from tests.support import SLEEP, SLEEP_CSV, assert_same_posterior, dataset, program_for, quick_fit, simulated
+
+DATA = simulated()
+ONE_GAUSSIAN_LEVEL = pytest.mark.xdist_group("one Gaussian level")
+
+
+@pytest.mark.parametrize(
+    ("formula", "strategy"),
+    [
+        ("y ~ x + (x + w | a) + (1 | b) + (w | c)", "marginal"),
+        ("yes ~ x + offset(shift) + (x + w | a) + (1 | b) + (w | c)", "transport"),
+        ("yes ~ x + (1 | pair) + (w | b)", "quadrature"),
+        ("y ~ x + (w | a)", "plain"),
+    ],
+)
+def test_cmdstan_agrees_with_stanli(formula, strategy, tmp_path):
+    fit = stanglm.fit(formula, DATA, strategy=strategy, seed=3)
+    assert fit.converged
+    assert_same_posterior(fit, quick_fit(formula, DATA))
+    # stanc's optimiser rewrites the program, so the built density and gradient are checked too.
+    program = program_for(formula, DATA, strategy)
+    interpreted, executable = (
+        stanli_model(program.code, program.data),
+        builds.executable(toolchain.find_toolchain(), program.code),
+    )
+    points = np.random.default_rng(0).normal(0, 0.5, size=(3, interpreted.n_unconstrained))
+    (tmp_path / "data.json").write_bytes(to_json(program.data))
+    (tmp_path / "points.json").write_text(json.dumps({"params_r": points.tolist()}))
+    arguments = "log_prob unconstrained_params=points.json data file=data.json output file=out.csv sig_figs=16"
+    subprocess.run([executable, *arguments.split()], cwd=tmp_path, check=True, capture_output=True)
+    built = pd.read_csv(tmp_path / "out.csv", comment="#").to_numpy()
+    values, gradients = zip(*map(interpreted.log_prob_grad, points))
+    assert np.ptp(built[:, 0] - values) < 1e-7
+    np.testing.assert_allclose(built[:, 1:], gradients, rtol=1e-7, atol=1e-7)
+
+
+@ONE_GAUSSIAN_LEVEL
+def test_the_same_shape_compiles_nothing(monkeypatch):
+    first = stanglm.fit(SLEEP, dataset("sleepstudy"), seed=1)
+    monkeypatch.setattr(builds, "_make", lambda *_: pytest.fail("compiled again"))
+    priors = {"b": "student_t(3, 0, 5)", "sd": "cauchy(0, 5)", "cor": "lkj(2)", "sigma": "flat"}
+    second = stanglm.fit("y ~ f * x + offset(shift) + (x + w | a)", DATA, priors=priors, seed=1)
+    assert second.converged
+    assert second.stan_code("ran") == first.stan_code("ran")
+    assert_same_posterior(stanglm.fit("y ~ 0 + (1 | a)", DATA, seed=1), quick_fit("y ~ 0 + (1 | a)", DATA, seed=2))
+
+
+@ONE_GAUSSIAN_LEVEL
+@pytest.mark.parametrize("engine", ["cmdstan", "stanli"])
+def test_the_recorded_seed_gives_the_same_draws_on_any_cores(engine):
+    fit = stanglm.fit(SLEEP, dataset("sleepstudy"), cores=1, engine=engine)
+    assert f"seed {fit.seed}," in repr(fit)
+    again = stanglm.fit(SLEEP, dataset("sleepstudy"), cores=3, seed=fit.seed, engine=engine)
+    assert fit.draws(pattern="").equals(again.draws(pattern=""))
+    assert not fit.draws().equals(fit.update(seed=fit.seed + 1).draws())
+
+
+def chains_under(folder):
+    """The running processes whose output goes to this folder."""
+    found = []
+    for process in Path("/proc").glob("[0-9]*"):
+        try:
+            if f"file={folder}".encode() in (process / "cmdline").read_bytes():
+                found.append(int(process.name))
+        except OSError:
+            continue
+    return found
+
+
+@ONE_GAUSSIAN_LEVEL
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@pytest.mark.parametrize(
+    ("victim", "sent", "status", "message"),
+    [
+        ("python", signal.SIGINT, 130, "Interrupted"),
+        ("python", signal.SIGTERM, 130, "Interrupted"),
+        ("chain", signal.SIGKILL, 1, "was killed"),
+    ],
+)
+def test_a_stopped_run_leaves_no_process_and_keeps_earlier_results(victim, sent, status, message, tmp_path):
+    scratch = tmp_path / "scratch é"
+    scratch.mkdir()
+    command = [sys.executable, "-m", "stanglm", "fit", SLEEP_CSV, SLEEP, "--out", tmp_path / "out"]
+    subprocess.run([*command, "--method", "ml"], check=True, capture_output=True)
+    before = {file.name: file.read_bytes() for file in (tmp_path / "out").iterdir()}
+    environment = os.environ | {"TMPDIR": str(scratch)}
+    with subprocess.Popen([*command, "--thin", "5000"], env=environment, stderr=subprocess.PIPE, text=True) as process:
+        while not chains_under(scratch):
+            assert process.poll() is None
+            time.sleep(0.05)
+        os.kill(process.pid if victim == "python" else chains_under(scratch)[0], sent)
+        errors = process.communicate(timeout=60)[1]
+    assert process.returncode == status
+    assert message in errors
+    assert "Traceback" not in errors
+    assert not chains_under(scratch)
+    assert not list(scratch.iterdir())
+    assert {file.name: file.read_bytes() for file in (tmp_path / "out").iterdir()} == before
+
+
+def test_four_processes_build_once_in_a_cache_with_spaces_and_mend_it(tmp_path):
+    cache = tmp_path / "José's home"
+    environment = os.environ | {"STANGLM_CACHE": str(cache), "CMDSTAN": str(toolchain.find_toolchain().cmdstan)}
+    command = [sys.executable, "-m", "stanglm", "fit", SLEEP_CSV, "Reaction ~ Days", "--seed", "5"]
+
+    def run(count):
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        processes = [subprocess.Popen(command, env=environment, text=True, **pipes) for _ in range(count)]
+        outputs, errors = zip(*(process.communicate() for process in processes))
+        assert [process.returncode for process in processes] == [0] * count, errors
+        return set(outputs), "".join(errors)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("STANGLM_CACHE", str(cache))
+        folder = toolchain.cache_folder()
+    try:
+        together, errors = run(4)
+        assert errors.count("Compiling") == 1
+        assert run(1) == (together, "")
+        (executable,) = (path.with_suffix("") for path in folder.rglob("*.checksum"))
+        executable.write_bytes(executable.read_bytes()[:1000])
+        mended, errors = run(1)
+        assert mended == together
+        assert "damaged" in errors
+    finally:
+        shutil.rmtree(folder)
+
+
+def test_a_cmdstan_that_cannot_be_had_lists_the_ways(tmp_path, monkeypatch):
+    monkeypatch.setenv("CMDSTAN", str(tmp_path))
+    with pytest.raises(stanglm.EngineError, match=r"(?s)no CmdStan in.*named by CMDSTAN.*Ways to get"):
+        stanglm.fit("y ~ x", DATA)
+    monkeypatch.delenv("CMDSTAN")
+    monkeypatch.delenv("CONDA_PREFIX", raising=False)
+    monkeypatch.setenv("STANGLM_CACHE", str(tmp_path))
+    monkeypatch.setenv("STANGLM_CONDA_CHANNEL", (tmp_path / "empty").as_uri())
+    with pytest.raises(stanglm.EngineError, match=r"(?s)installation of CmdStan failed.*conda install.*stanli"):
+        stanglm.fit("y ~ x", DATA)
+
+
+def test_the_active_conda_environment_is_used(monkeypatch, tmp_path):
+    (tmp_path / "bin").mkdir()
+    (tmp_path / "bin/cmdstan").symlink_to(toolchain.find_toolchain().cmdstan)
+    monkeypatch.delenv("CMDSTAN", raising=False)
+    monkeypatch.setenv("CONDA_PREFIX", str(tmp_path))
+    assert toolchain.find_toolchain().cmdstan == tmp_path / "bin/cmdstan"
