@@ -19,6 +19,26 @@ test: $(READY)
 test-slow: $(READY)
 	$(BIN)/pytest -m slow $(ARGS)
 
+# The peers live in environments of their own, made with micromamba.
+.peers/python/.installed:
+	micromamba create --yes --quiet --prefix $(CURDIR)/.peers/python --channel conda-forge python=3.12 pip
+	.peers/python/bin/python -m pip install --quiet bambi nutpie glmm
+	touch $@
+
+.peers/r/.installed:
+	micromamba create --yes --quiet --prefix $(CURDIR)/.peers/r --channel conda-forge r-lme4 r-rstanarm r-jsonlite
+	touch $@
+
+bench: $(READY) .peers/python/.installed .peers/r/.installed
+	$(BIN)/stanglm setup
+	$(BIN)/python -m benchmarks.sampling $(ARGS)
+
+bench-ml: $(READY) .peers/python/.installed .peers/r/.installed
+	$(BIN)/python -m benchmarks.likelihood $(ARGS)
+
+calibrate: $(READY)
+	$(BIN)/python -m benchmarks.calibration $(ARGS)
+
 lint: $(READY)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .

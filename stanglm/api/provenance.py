@@ -26,7 +26,7 @@ def data_hash(model: Model) -> str:
         values = column_values(column)
         is_labels = isinstance(values, pd.Categorical)
         digest.update(repr((name, len(values), list(values.categories) if is_labels else values.dtype.str)).encode())
-        digest.update(np.ascontiguousarray(values.codes.astype(np.int64) if is_labels else values))
+        digest.update((values.codes.astype(np.int64) if is_labels else values).tobytes())
     return digest.hexdigest()
 
 

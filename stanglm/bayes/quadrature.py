@@ -114,18 +114,19 @@ class QuadratureProgram(TunedProgram):
         return np.array([sum(log_integrals(b, o, sd, grid).sum() for b in self.batches) for o, sd in zip(odds.T, sds)])
 
     def _coarsest_grid(self) -> Grid:
-        """The fewest nodes that stay accurate three pilot SDs either side of the innermost SD."""
-        whitening = self.pilot.whitening
+        """The fewest nodes that are accurate, with room to spare, over points spread more widely than the pilot."""
+        whitening, random = self.pilot.whitening, np.random.default_rng(0)
         direction = whitening.theta_spread[0] / np.linalg.norm(whitening.theta_spread[0])
-        theta, beta = whitening(np.outer(direction, [-3, 0, 3]), np.zeros((len(whitening.beta_centre), 3)))
+        steps = np.linspace(-2, 3, 11)
+        theta, beta = whitening(np.outer(direction, steps), random.standard_normal((self.X.shape[1], len(steps))))
         sds = np.exp(theta[0])
-        odds = self._odds(beta, self.pilot_effects[self.inner.size :] * _attenuation(sds) / _attenuation(sds[1]))
-        grid = Grid(min(0.6, 1 / sds[2]), 7.5)
-        exact = self.log_integrals(odds, sds, grid.finer)
-        for spacing_factor, reach_step in ((1, -0.75), (1.12, 0)):
+        odds = self._odds(beta, self.pilot_effects[self.inner.size :] * _attenuation(sds) / _attenuation(sds[4]))
+        grid = Grid(min(0.6, 1 / sds[-1]), 7.5)
+        exact, weights = self.log_integrals(odds, sds, grid.finer), np.exp(-((steps / 1.3) ** 2) / 2)
+        for spacing_factor, reach_step, share in ((1, -0.75, 0.2), (1.12, 0, 0.5)):
             while (trial := Grid(grid.spacing * spacing_factor, grid.reach + reach_step)).spacing < 1.2:
-                allowed = self.tolerance * (1 if reach_step else 3)
-                if trial.reach < 4 or not np.ptp(self.log_integrals(odds, sds, trial) - exact) < allowed:
+                spread = np.sqrt(np.cov(self.log_integrals(odds, sds, trial) - exact, aweights=weights))
+                if trial.reach < 4 or not spread < share * self.tolerance:
                     break
                 grid = trial
         return grid

@@ -138,6 +138,8 @@ class TransportProgram(TunedProgram):
     def __init__(self, coordinates: Coordinates, pilot: Pilot) -> None:
         super().__init__(coordinates, pilot, first_sampled=0)
         design = self.design
+        if any(level.size < 20 for level in design.levels):
+            self.default_adapt_delta = 0.9  # few groups leave their SD a long tail, where large steps diverge
         self.data |= response_data(design.family, design.y, design.trials) | rows_data(
             design.row_values, design.row_effects
         )

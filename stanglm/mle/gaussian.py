@@ -5,7 +5,7 @@ import numpy as np
 from stanglm.mle.chain import scale_rows
 from stanglm.mle.design import Design
 from stanglm.mle.point import Point
-from stanglm.mle.precision import Information
+from stanglm.mle.precision import Factor, Information
 from stanglm.model.arrays import Array
 
 
@@ -16,6 +16,7 @@ class GaussianLikelihood:
         self.design, self.reml = design, reml
         y, weights = working or (design.y, np.ones(len(design.y)))
         self.information = Information(design, weights)
+        self._factor: Factor | None = None  # the last one, which serves again when only beta or sigma changes
         columns = np.column_stack([y, design.X])
         weighted = weights[:, None] * columns
         self.squares, self.totals = columns.T @ weighted, design.Zt @ weighted
@@ -28,7 +29,9 @@ class GaussianLikelihood:
 
     def __call__(self, root: Array, beta: Array | None = None, sigma: float | None = None) -> Point:
         """Beta and sigma take their best values unless they are given."""
-        design, factor = self.design, self.information.factor(root)
+        if self._factor is None or not np.array_equal(self._factor.root, root):
+            self._factor = self.information.factor(root)
+        design, factor = self.design, self._factor
         right = design.times(root.T, self.totals)
         solved = factor.solve(right)
         schur = self.squares - right.T @ solved

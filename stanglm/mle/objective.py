@@ -10,7 +10,7 @@ from stanglm.mle.start import starting_beta, starting_sds
 from stanglm.model.arrays import Array
 
 TOLERANCE = 1e-9
-_NEAR_ZERO = 0.1
+_NEAR_ZERO = 0.03
 _NEGLIGIBLE_LOSS = 1e-7
 
 
@@ -61,10 +61,10 @@ class Objective:
         """Sets to exactly zero the SDs, and the diagonal entries, that the likelihood does not need."""
         best, (rows, columns) = here.value, np.nonzero(self.pattern)
         for k in range(self.design.width):
-            for entries in (np.flatnonzero(rows == k), np.flatnonzero((rows == k) & (columns == k))):
-                if 0 < np.abs(here.x[entries]).max() < _NEAR_ZERO:
+            for entries in (rows == k, (rows == k) & (columns == k)):
+                if 0 < np.abs(here.x[: self.root_size][entries]).max() < _NEAR_ZERO:
                     x = here.x.copy()
-                    x[entries] = 0
+                    x[: self.root_size][entries] = 0
                     if (there := self(x)).value > best - _NEGLIGIBLE_LOSS:
                         here = there
         return here

@@ -40,8 +40,7 @@ class Information:
         return self.design.X.T @ weighted, self.design.Zt @ weighted
 
     def factor(self, root: Array) -> "Factor":
-        kind = (Factor, NestedFactor, CrossedFactor)[min(len(self.design.chains), 2)]
-        return kind(self, root)
+        return (Factor, NestedFactor, CrossedFactor)[min(len(self.design.chains), 2)](self, root)
 
 
 class Factor:
@@ -135,33 +134,37 @@ class CrossedFactor(NestedFactor):
         return self.nested.backward(self.reduced)
 
     @cached_property
-    def _crossed_inverse(self) -> Array:
-        """The inverse's columns for the crossed effects."""
+    def _crossed_inverse(self) -> list[Array]:
+        """The inverse's columns for the crossed effects: its rows for each column of the chain, then the rest."""
         lower = linalg.lapack.dpotri(self.cholesky, lower=True)[0]
-        inverse = np.empty((self.design.effect_count, len(lower)))
-        corner = np.add(lower, lower.T, out=inverse[self.split :])
-        np.fill_diagonal(corner, lower.diagonal())
-        for rows, response in zip(self.chain.column_effects, self._response):
-            inverse[rows] = -response @ corner
-        return inverse
+        corner = np.ascontiguousarray(lower)
+        corner += lower.T
+        np.fill_diagonal(corner, corner.diagonal() / 2)
+        return [*(-response @ corner for response in self._response), corner]
 
     def _nested_inverse(self) -> Entries:
         inverse = self.nested.inverse()
-        for k, (column, rows) in enumerate(zip(inverse, self.chain.column_effects)):
+        for k, column in enumerate(inverse):
             for a in column:
-                product = self.chain.down(self._response[a], k, a) * self._crossed_inverse[rows]
+                product = self.chain.down(self._response[a], k, a) * self._crossed_inverse[k]
                 column[a] = column[a] - product.sum(axis=1)[:, None]
         return inverse
 
     def log_determinant_gradients(self, with_weights: bool) -> tuple[Array, Array]:
         design, width = self.design, self.chain.width
         nested_by_root, nested_by_weight = super().log_determinant_gradients(with_weights)
-        scaled, effects = design.row_values @ self.root, design.row_effects
-        inverse = self._crossed_inverse[effects[:, :, None], effects[:, None, width:] - self.split]
-        inverse[:, :width] *= 2  # these entries stand on both sides of the diagonal
-        by_scaled = np.einsum("iab,ib->ia", inverse, scaled[:, width:])
-        by_weight = np.einsum("ia,ia->i", by_scaled, scaled) + nested_by_weight if with_weights else nested_by_weight
-        by_scaled[:, width:] += np.einsum("iab,ia->ib", inverse, scaled)
+        scaled, crossed = design.row_values @ self.root, design.row_effects[:, width:].T - self.split
+        by_scaled = np.zeros(scaled.shape, order="F")
+        for a, rows in enumerate(design.row_effects.T):
+            part = self._crossed_inverse[min(a, width)]
+            start = self.chain.column_effects[a].start if a < width else self.split
+            # An entry in the chain's rows stands on both sides of the diagonal.
+            entries = part.take((rows - start) * part.shape[1] + crossed) * (1 + (a < width))
+            by_scaled[:, a] += np.einsum("bi,ib->i", entries, scaled[:, width:])
+            by_scaled[:, width:] += (entries * scaled[:, a]).T
+        by_weight = nested_by_weight
+        if with_weights:
+            by_weight = by_weight + np.einsum("ia,ia->i", by_scaled, scaled) / 2
         by_root = design.row_values.T @ (self.information.weights[:, None] * by_scaled)
         by_root[:width, :width] += nested_by_root
         return by_root, by_weight
@@ -169,8 +172,8 @@ class CrossedFactor(NestedFactor):
     def variances(self) -> list[Array]:
         variances = super().variances()
         for level in self.design.levels[len(variances) :]:
-            effects = np.arange(level.effects.start, level.effects.stop).reshape(level.width, -1).T
-            variances.append(self._crossed_inverse[effects[:, :, None], effects[:, None, :] - self.split])
+            effects = np.arange(level.effects.start, level.effects.stop).reshape(level.width, -1).T - self.split
+            variances.append(self._crossed_inverse[-1][effects[:, :, None], effects[:, None, :]])
         return variances
 
 

@@ -13,7 +13,16 @@ def base_likelihood(design: Design) -> GaussianLikelihood | LaplaceLikelihood:
 
 
 def starting_sds(design: Design) -> Array:
-    return 0.6 / np.sqrt(np.mean(design.row_values**2, axis=0))
+    sizes = np.sqrt(np.mean(design.row_values**2, axis=0))
+    if not design.family.has_sigma:
+        return 0.6 / sizes
+    # By the method of moments, taking each column's effects for the only ones.
+    variances = []
+    for level in design.levels:
+        for column in level.Z.T:
+            totals, squares = (np.bincount(level.codes, column * other) for other in (design.y, column))
+            variances.append((totals @ totals - squares.sum()) / (squares @ squares))
+    return np.sqrt(np.clip(np.multiply(variances, sizes**2), 0.01, 1)) / sizes
 
 
 def starting_beta(design: Design) -> Array:
