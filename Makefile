@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
 
-.PHONY: demo test test-slow lint bench bench-ml calibrate
+.PHONY: demo test test-slow lint docs bench bench-ml calibrate
 
 $(READY): pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -38,6 +38,9 @@ bench-ml: $(READY) .peers/python/.installed .peers/r/.installed
 
 calibrate: $(READY)
 	$(BIN)/python -m benchmarks.calibration $(ARGS)
+
+docs: $(READY)
+	$(BIN)/python -m tests.manual
 
 lint: $(READY)
 	$(BIN)/ruff check .

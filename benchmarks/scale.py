@@ -9,6 +9,7 @@ CASES = {
     "gaussian-1m": simulated("(x | g)", 1_000_000, 10_000, "gaussian", slope_sd=0.15, seed=22),
     "bernoulli-10k": simulated("(1 | g)", 10_000, 500, "bernoulli", seed=23),
     "bernoulli-100k": simulated("(1 | g)", 100_000, 5_000, "bernoulli", seed=24),
+    "bernoulli-100k-500-groups": simulated("(1 | g)", 100_000, 500, "bernoulli", seed=25),
     "InstEval": Case.of_lme4("insteval"),
 }
 

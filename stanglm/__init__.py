@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from stanglm.errors import ConvergenceWarning, EngineError, StanglmError
 
 if TYPE_CHECKING:
-    from stanglm.api import BayesFit, MLFit, compare, compare_eb, fit, fit_ml, load_dataset, read_table
+    from stanglm.api import BayesFit, MLFit, compare, compare_eb, fit, fit_ml, load, load_dataset, read_table, table
 
 __version__ = "0.1.0"
 __all__ = [
@@ -19,8 +19,10 @@ __all__ = [
     "compare_eb",
     "fit",
     "fit_ml",
+    "load",
     "load_dataset",
     "read_table",
+    "table",
 ]
 
 

@@ -3,8 +3,7 @@
 import hashlib
 import os
 import secrets
-from collections.abc import Iterator
-from contextlib import contextmanager
+import shutil
 from pathlib import Path
 
 from stanglm.errors import EngineError, StanglmError
@@ -12,16 +11,17 @@ from stanglm.errors import EngineError, StanglmError
 StrPath = str | os.PathLike[str]
 
 
-@contextmanager
-def replacing(target: StrPath) -> Iterator[Path]:
-    """Yields a scratch path, which takes the place of `target` if the block succeeds."""
+def write_whole(target: StrPath, content: str | bytes | memoryview) -> None:
     path = Path(target).expanduser().resolve()
     if path.exists() and not path.is_file():
         raise StanglmError(f"Cannot write {target}: it is not a regular file.")
     scratch = path.with_name(f".stanglm-{secrets.token_hex(6)}.part")
     try:
-        yield scratch
-        with scratch.open("rb+") as file:
+        with scratch.open("xb") as file:
+            if path.exists():
+                shutil.copymode(path, scratch)  # a private file stays private
+            file.write(content.encode() if isinstance(content, str) else content)
+            file.flush()
             os.fsync(file.fileno())
         scratch.replace(path)
     except OSError as error:
@@ -35,11 +35,6 @@ def write_error(target: StrPath, error: OSError) -> StanglmError:
     is_bad_path = isinstance(error, FileNotFoundError | NotADirectoryError | FileExistsError | PermissionError)
     kind = StanglmError if is_bad_path else EngineError
     return kind(f"Cannot write {target}: {error.strerror or error}. What was there before is unchanged.")
-
-
-def write_whole(target: StrPath, content: str | bytes) -> None:
-    with replacing(target) as scratch:
-        scratch.write_bytes(content.encode() if isinstance(content, str) else content)
 
 
 def file_hash(path: Path) -> str:

@@ -1,11 +1,11 @@
 """How one process shares its cores."""
 
 import os
+import threading
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager
 from functools import cache
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from threadpoolctl import ThreadpoolController
 
@@ -25,15 +25,36 @@ def _libraries() -> ThreadpoolController:
     return ThreadpoolController()
 
 
-def single_threaded_blas() -> AbstractContextManager[Any]:
+class _BlasLimit:
+    """The limit is the process's, so with several threads inside it the last to leave lifts it."""
+
+    def __init__(self) -> None:
+        self.lock, self.holders = threading.Lock(), 0
+
+    def __enter__(self) -> None:
+        with self.lock:
+            if not self.holders:
+                self.limit = _libraries().limit(limits=1, user_api="blas")
+            self.holders += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self.lock:
+            self.holders -= 1
+            if not self.holders:
+                self.limit.restore_original_limits()
+
+
+@cache
+def single_threaded_blas() -> _BlasLimit:
     """Threaded BLAS rounds differently with each count of cores, and spins while the chains need them."""
-    return _libraries().limit(limits=1, user_api="blas")
+    return _BlasLimit()
 
 
 def thread_map(function: Callable[[Item], Result], items: Iterable[Item], cores: int | None = None) -> list[Result]:
     """For blocks of NumPy work, which release the interpreter's lock."""
     items = list(items)
-    if len(items) < 2:
-        return [function(item) for item in items]
-    with single_threaded_blas(), ThreadPoolExecutor(cores or usable_cores()) as pool:
-        return list(pool.map(function, items))
+    with single_threaded_blas():
+        if len(items) < 2:
+            return [function(item) for item in items]
+        with ThreadPoolExecutor(cores or usable_cores()) as pool:
+            return list(pool.map(function, items))

@@ -91,3 +91,23 @@ def test_labels_stay_text_in_a_spreadsheet(tmp_path):
     )
     assert main(["fit", str(tmp_path / "d.csv"), SLEEP, "--method", "ml", "--out", str(tmp_path / "out")]) == 0
     assert {"'=1+1", "'@x", "-5"} < set(pd.read_csv(tmp_path / "out/eb.csv").level)
+
+
+def test_the_commands_after_a_fit(sleep_ml, tmp_path, capsys, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    sleep_ml.save("slopes.nc")
+    sleep_ml.update("Reaction ~ Days + (1 | Subject)").save("intercepts.nc")
+    (tmp_path / "new.csv").write_text("days;subject\n1,5;308\n;309\n")
+    assert main(["predict", "slopes.nc", "new.csv"]) == 0
+    predicted = pd.read_csv(io.StringIO(capsys.readouterr().out))
+    assert predicted.row.tolist() == [1, 2]
+    np.testing.assert_allclose(
+        predicted.estimate, [sleep_ml.predict({"Days": [1.5], "Subject": [308]}).estimate[0], np.nan]
+    )
+    assert main(["compare", "slopes.nc", "intercepts.nc"]) == 0
+    assert "42.84" in capsys.readouterr().out
+    assert main(["table", "slopes.nc", "intercepts.nc", "--format", "latex"]) == 0
+    assert " & slopes & intercepts" in capsys.readouterr().out
+    assert main(["report", "slopes.nc"]) == main(["report", "slopes.nc"]) == 0
+    assert main(["report", "slopes.nc", "--out", "new.csv"]) == 2
+    assert (tmp_path / "new.csv").read_text().startswith("days")

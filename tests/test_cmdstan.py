@@ -17,6 +17,9 @@ import stanglm
 from stanglm.bayes import builds, toolchain
 from stanglm.bayes.engines import stanli_model
 from stanglm.bayes.program import to_json
+from stanglm.bayes.setup import COMMON_SHAPES
+from stanglm.bayes.tuned import tuned_code
+from stanglm.model.families import find_family
 from tests.support import SLEEP, SLEEP_CSV, assert_same_posterior, dataset, program_for, quick_fit, simulated
 
 DATA = simulated()
@@ -163,3 +166,17 @@ def test_the_active_conda_environment_is_used(monkeypatch, tmp_path):
     monkeypatch.delenv("CMDSTAN", raising=False)
     monkeypatch.setenv("CONDA_PREFIX", str(tmp_path))
     assert toolchain.find_toolchain().cmdstan == tmp_path / "bin/cmdstan"
+
+
+@pytest.mark.parametrize(("strategy", "family", "depths"), [*COMMON_SHAPES, ("transport", "gaussian", (3, 2))])
+def test_tuned_programs_keep_their_fast_memory_layout(strategy, family, depths, tmp_path):
+    (tmp_path / "model.stan").write_text(tuned_code(strategy, find_family(family), depths))
+    command = [
+        toolchain.find_toolchain().cmdstan / "bin/stanc",
+        "--O1",
+        "--debug-mem-patterns",
+        tmp_path / "model.stan",
+    ]
+    report = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    assert ": SoA" in report
+    assert ": AoS" not in report

@@ -9,6 +9,7 @@ LAYERS = [
     "notices",
     "files",
     "parallel",
+    "executors",
     "model",
     "mle",
     "bayes",
@@ -19,7 +20,7 @@ LAYERS = [
     "cli",
     "__main__",
 ]
-ONLY_IMPORTER = {"formulaic": "model", "cmdstanpy": "bayes", "stanli": "bayes", "matplotlib": "report"}
+ONLY_IMPORTER = {"formulaic": "model", "cmdstanpy": "bayes", "stanli": "bayes"}
 
 
 def imports():

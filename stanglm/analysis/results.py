@@ -39,6 +39,10 @@ class BayesResult:
         return self.posterior.parameters
 
     @property
+    def is_sound(self) -> bool:
+        return self.posterior.diagnostics.ok
+
+    @property
     def seed(self) -> int:
         return self.settings.seed
 
@@ -70,6 +74,15 @@ class MLResult:
         is_separated = np.isin(self.model.fixed.names, self.estimate.separated)
         return np.where(is_separated | is_separated[:, None], np.nan, self.estimate.vcov)
 
+    @property
+    def is_sound(self) -> bool:
+        return not self.estimate.failure
+
+    def depends_on_separated(self, X: Array) -> Array:
+        """Which rows' predictions move with a coefficient that has no finite estimate."""
+        directions = self.estimate.separated_directions
+        return (np.abs(X @ directions) > 1e-6 * (np.abs(X) @ np.abs(directions)) + 1e-9).any(axis=1)
+
     @cached_property
     def joint(self) -> JointNormal:
         with single_threaded_blas():
@@ -77,8 +90,10 @@ class MLResult:
 
     @cached_property
     def draws(self) -> Parameters:
+        """4,000, or fewer where there are so many effects that they would take over a gigabyte."""
+        count = max(min(4000, 10**8 // max(len(self.joint.effects), 1)), 400, 2 * len(self.joint.beta))
         with single_threaded_blas():
-            return self.joint.draw(4000, generator(self.seed, 3))
+            return self.joint.draw(count, generator(self.seed, 3))
 
     @property
     def aic(self) -> float:

@@ -3,30 +3,37 @@
 import inspect
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Generic, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
 
 import pandas as pd
 
 from stanglm.analysis import structure
+from stanglm.analysis.effects import exponentiated
 from stanglm.analysis.results import BayesResult, MLResult
+from stanglm.analysis.storage import save_result
 from stanglm.analysis.summaries import ESTIMATE_COLUMNS, Interval
 from stanglm.analysis.tidy import group_coefficients, tidy
-from stanglm.errors import ConvergenceWarning, unknown
+from stanglm.api.predicting import Predictions
+from stanglm.errors import ConvergenceWarning, StanglmError, unknown
+from stanglm.files import StrPath, write_whole
 from stanglm.model.formula import updated_formula
-from stanglm.model.labels import MAIN_EFFECTS
-from stanglm.report.facts import is_sound, verdicts
-from stanglm.report.text import Summary, describe
+from stanglm.model.labels import ALL_EFFECTS, MAIN_EFFECTS
+from stanglm.report.facts import verdicts
+from stanglm.report.text import Summary, describe, describe_html
+
+if TYPE_CHECKING:
+    from stanglm.api.plotting import Plots
 
 Kind = TypeVar("Kind", BayesResult, MLResult)
 _BY_LEVEL = ["group", "level", "term", *ESTIMATE_COLUMNS]
 
 
-class Fit(Generic[Kind]):
+class Fit(Predictions, Generic[Kind]):
     """Intervals hold `level` of the probability, and are "central" or, for Bayesian fits, "hpd"."""
 
-    def __init__(self, result: Kind, table: pd.DataFrame, arguments: Mapping[str, Any]) -> None:
+    def __init__(self, result: Kind, record: dict[str, Any], table: pd.DataFrame, arguments: Mapping[str, Any]) -> None:
         self._result: Kind = result
-        self._table, self._arguments = table, arguments
+        self._record, self._table, self._arguments = record, table, arguments
 
     def _fitter(self) -> Callable[..., Self]:
         raise NotImplementedError
@@ -38,6 +45,9 @@ class Fit(Generic[Kind]):
 
     def __repr__(self) -> str:
         return describe(self._result, Interval(), is_full=False).text
+
+    def _repr_html_(self) -> str:
+        return describe_html(self._result)
 
     @property
     def formula(self) -> str:
@@ -59,7 +69,7 @@ class Fit(Generic[Kind]):
     @property
     def converged(self) -> bool:
         """Whether the fit passed its checks. If not, printing it says why."""
-        return is_sound(self._result)
+        return self._result.is_sound
 
     def summary(
         self, effects: Sequence[str] | str = MAIN_EFFECTS, level: float = 0.95, interval: str = "central"
@@ -72,14 +82,21 @@ class Fit(Generic[Kind]):
         return describe(self._result, Interval(level, interval), is_full=True, effects=effects)
 
     def tidy(
-        self, effects: Sequence[str] | str = MAIN_EFFECTS, level: float = 0.95, interval: str = "central"
+        self,
+        effects: Sequence[str] | str = MAIN_EFFECTS,
+        level: float = 0.95,
+        interval: str = "central",
+        exponentiate: bool = False,
     ) -> pd.DataFrame:
         """One row for each parameter among `effects`: "fixed", "ran_pars" (SDs and correlations) and "ran_vals".
+
+        `exponentiate` turns fixed and group effects into odds, hazard or rate ratios.
 
         >>> ml.tidy("ran_pars")["term"].tolist()
         ['sd__(Intercept)', 'sd__Days', 'cor__(Intercept).Days', 'sd__Observation']
         """
-        return tidy(self._result, effects, Interval(level, interval))
+        table = tidy(self._result, effects, Interval(level, interval))
+        return exponentiated(table, self._result.model) if exponentiate else table
 
     def _estimates(self, effect: str, level: float, interval: str) -> pd.DataFrame:
         return tidy(self._result, effect, Interval(level, interval), with_details=False)
@@ -91,6 +108,17 @@ class Fit(Generic[Kind]):
         10.47
         """
         return self._estimates("fixed", level, interval).set_index("term")[ESTIMATE_COLUMNS]
+
+    def odds_ratios(self, level: float = 0.95) -> pd.DataFrame:
+        """`fixef` as odds ratios, for the logit link. They compare rows of the same group.
+
+        >>> admissions = stanglm.fit_ml("cbind(admit, reject) ~ male", stanglm.load_dataset("UCBadmit"))
+        >>> print(admissions.odds_ratios().loc["male", "estimate"].round(2))
+        1.84
+        """
+        if not self._result.model.family.has_odds_form:
+            raise StanglmError(f"The {self.link} link gives no odds ratios. See tidy(exponentiate=True).")
+        return self.tidy("fixed", level, exponentiate=True).set_index("term")[ESTIMATE_COLUMNS]
 
     def ranef(self, level: float = 0.95, interval: str = "central") -> pd.DataFrame:
         """The group effects: posterior means, or for ML fits the conditional modes.
@@ -166,6 +194,35 @@ class Fit(Generic[Kind]):
         0.48
         """
         return structure.implied_correlation(self._result, level, group)
+
+    @property
+    def plot(self) -> "Plots":
+        """Plots, as in `fit.plot.caterpillar()`."""
+        from stanglm.api.plotting import Plots
+
+        return Plots(self._result)
+
+    def _eb_comparison(self) -> pd.DataFrame | None:
+        return None
+
+    def _page(self, table: pd.DataFrame, eb: pd.DataFrame | None) -> str:
+        from stanglm.report.page import fit_page
+
+        return fit_page(self._result, table, eb, self._record)
+
+    def report(self, path: StrPath) -> None:
+        """Writes one HTML file that works offline: the verdict, model, priors, estimates, checks and versions.
+
+        >>> fb.report("sleep.html")
+        """
+        write_whole(path, self._page(self.tidy(ALL_EFFECTS), self._eb_comparison()))
+
+    def save(self, path: StrPath) -> None:
+        """Writes the fit, with the rows and columns that it used, to one NetCDF file. `stanglm.load` opens it.
+
+        >>> fb.save("sleep.nc")
+        """
+        save_result(self._result, path, self._record)
 
     def update(self, formula: str | None = None, data: Any = None, **changes: Any) -> Self:
         """Fits again with some arguments changed. A dot in `formula` stands for that side of the old one.

@@ -6,19 +6,26 @@ from typing import Any
 import orjson
 import pandas as pd
 
-from stanglm.analysis import posterior
+from stanglm.analysis import posterior, questions
+from stanglm.analysis.effects import bayes_r2
+from stanglm.analysis.empirical_bayes import comparison_table
 from stanglm.analysis.results import BayesResult
+from stanglm.analysis.summaries import Interval
+from stanglm.analysis.tasks import Task
+from stanglm.analysis.validation import Elpd, loo
 from stanglm.api.base_fit import Fit
+from stanglm.api.caching import run_cached
 from stanglm.api.data import load_table
+from stanglm.api.ml_fit import MLFit
 from stanglm.bayes.diagnostics import Diagnostics, diagnose
 from stanglm.bayes.plain import PlainProgram
 from stanglm.bayes.program import to_json
-from stanglm.bayes.sampling import sample
 from stanglm.bayes.settings import Settings, new_seed
 from stanglm.errors import StanglmError, require_choice
+from stanglm.files import StrPath
+from stanglm.mle.search import Options
 from stanglm.model.labels import MAIN_EFFECTS, labelled
-from stanglm.model.model import build_model
-from stanglm.model.priors import resolve_priors
+from stanglm.notices import notify
 
 
 class BayesFit(Fit[BayesResult]):
@@ -80,6 +87,45 @@ class BayesFit(Fit[BayesResult]):
         """
         return posterior.prior_table(self._result.model, self._result.priors)
 
+    def hypothesis(self, statement: str, level: float = 0.95) -> pd.Series:
+        """The posterior probability of a statement, and for a single comparison the difference of its sides.
+
+        Parameters go by their names in `draws`, in back-quotes if they are not plain.
+
+        >>> print(fb.hypothesis("Days > `sd__Days[Subject]`")["probability"].round(1))
+        1.0
+        """
+        return questions.hypothesis(self._result, statement, Interval(level))
+
+    def bayes_r2(self, level: float = 0.95) -> pd.Series:
+        """The share of variance that the fitted means explain, on the scale of the response.
+
+        >>> print(fb.bayes_r2()["estimate"].round(1))
+        0.8
+        """
+        return bayes_r2(self._result, Interval(level))
+
+    def loo(self, group: str | None = None) -> Elpd:
+        """How well the model predicts each row from the others, or each of a factor's groups, without refitting.
+
+        >>> fb.loo().elpd > fb.loo("Subject").elpd
+        True
+        """
+        return loo(self._result, group)
+
+    def _ml_counterpart(self) -> MLFit:
+        model = self._result.model
+        return MLFit(*run_cached(Task(model, Options()), None), model.frame, {})._warned()  # type: ignore[arg-type]
+
+    def _eb_comparison(self) -> pd.DataFrame | None:
+        if not self._result.model.groups or self._result.settings.prior_only:
+            return None
+        try:
+            return comparison_table(self._result, self._ml_counterpart()._result)
+        except StanglmError as error:  # the fit itself stands, and must still be written
+            notify(f"The empirical Bayes estimates were left out. {error}")
+            return None
+
     def _plain(self) -> PlainProgram:
         return PlainProgram(self._result.model, self._result.priors, self._result.settings.prior_only)
 
@@ -122,6 +168,7 @@ def fit(
     success: object = None,
     factors: Sequence[str] = (),
     reference: Mapping[str, object] | None = None,
+    cache: StrPath | bool | None = None,
     progress: bool = True,
 ) -> BayesFit:
     """Samples the posterior of a multilevel model with Stan.
@@ -130,31 +177,18 @@ def fit(
     follows from the response. `priors` maps keys such as "b" or "sd" to text such as "normal(0, 1)". Each chain keeps
     `draws` draws, every `thin`-th. The seed is recorded, and gives the same draws on any number of `cores`.
     `success`, `factors` and `reference` declare the value counted as 1, columns of labels, and their first levels.
+    `cache` is a folder of fits, or True for the user's own: a fit found there with the same inputs is not run again.
 
     >>> fb = stanglm.fit("Reaction ~ Days + (Days | Subject)", sleepstudy, priors={"b": "normal(0, 20)"}, seed=1)
     >>> round(fb.fixef().loc["Days", "estimate"])
     10
     """
-    seed = new_seed() if seed is None else seed
-    settings = Settings(
-        seed,
-        chains,
-        draws,
-        warmup,
-        thin,
-        adapt_delta,
-        max_treedepth,
-        bool(prior_only),
-        engine,
-        strategy,
-        cores,
-        progress,
-    )
-    table = load_table(data, [formula])
-    model = build_model(formula, table, family, link, success, factors, reference)
-    resolved = resolve_priors(model, priors)
+    chosen_seed = new_seed() if seed is None else seed
+    tuning = (warmup, thin, adapt_delta, max_treedepth)
+    settings = Settings(chosen_seed, chains, draws, *tuning, bool(prior_only), engine, strategy, cores, progress)
     declared = {"family": family, "link": link, "success": success, "factors": factors, "reference": reference}
-    arguments = declared | vars(settings) | {"priors": dict(priors or {})}
-    return BayesFit(
-        BayesResult(model, resolved, settings, sample(model, resolved, settings)), table, arguments
-    )._warned()
+    table = load_table(data, [formula])
+    result, about = run_cached(Task.checked(formula, table, settings, priors, **declared), cache, any_seed=seed is None)
+    assert isinstance(result, BayesResult)
+    arguments = declared | vars(settings) | {"seed": result.seed, "priors": result.priors.given, "cache": cache}
+    return BayesFit(result, about, table, arguments)._warned()

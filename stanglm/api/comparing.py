@@ -6,15 +6,15 @@ from typing import Any
 
 import pandas as pd
 
-from stanglm.analysis.comparison import likelihood_ratio_tests
+from stanglm.analysis.comparison import likelihood_ratio_tests, require_same_rows
 from stanglm.analysis.empirical_bayes import comparison_table
-from stanglm.analysis.results import MLResult
+from stanglm.analysis.summaries import Interval
+from stanglm.analysis.validation import Elpd, elpd_differences
 from stanglm.api.base_fit import Fit
 from stanglm.api.bayes_fit import BayesFit
 from stanglm.api.ml_fit import MLFit
 from stanglm.errors import StanglmError
-from stanglm.mle.estimate import estimate
-from stanglm.mle.search import Options
+from stanglm.report.table import Table, publication_table
 from stanglm.report.text import describe_eb
 
 
@@ -29,13 +29,28 @@ class EBComparison(pd.DataFrame):
     def _repr_html_(self) -> str:
         return f"<pre>{html.escape(describe_eb(self))}</pre>{self.to_html(max_rows=10, show_dimensions=True)}"
 
+    def plot_groups(self, group: str | None = None, term: str | None = None) -> Any:
+        """A matplotlib Figure of the EB modes and means against the FB means.
 
-def ml_counterpart(fb: BayesFit) -> MLFit:
-    model, options = fb._result.model, Options()
-    return MLFit(MLResult(model, options, estimate(model, options)), fb._table, {})._warned()
+        >>> figure = stanglm.compare_eb(fb, ml).plot_groups(term="Days")
+        """
+        from stanglm.api.plotting import drawn
+        from stanglm.report.plots import empirical_bayes, figures
+
+        return drawn(empirical_bayes.all_groups, figures.of_groups(self, self._fits[0]._result, group, term))
+
+    def plot_density(self, level: object, group: str | None = None, term: str | None = None) -> Any:
+        """A matplotlib Figure of one effect's posterior and conditional densities, with the three estimates.
+
+        >>> figure = stanglm.compare_eb(fb, ml).plot_density(308, term="Days")
+        """
+        from stanglm.api.plotting import drawn
+        from stanglm.report.plots import figures
+
+        return drawn(figures.one_effect, *(fit._result for fit in self._fits), self, level, group, term)
 
 
-def compare_eb(fb: BayesFit, ml: MLFit | None = None) -> pd.DataFrame:
+def compare_eb(fb: BayesFit, ml: MLFit | None = None) -> EBComparison:
     """Fully Bayesian group effects beside their empirical Bayes modes and means.
 
     Without `ml`, the same model is fitted with `fit_ml`'s defaults.
@@ -45,26 +60,30 @@ def compare_eb(fb: BayesFit, ml: MLFit | None = None) -> pd.DataFrame:
     """
     if not isinstance(fb, BayesFit) or not isinstance(ml, MLFit | None):
         raise StanglmError("compare_eb takes a fit from stanglm.fit, and then optionally one from stanglm.fit_ml.")
-    return EBComparison(comparison_table(fb._result, (ml or ml_counterpart(fb))._result))
+    ml = ml or fb._ml_counterpart()
+    comparison = EBComparison(comparison_table(fb._result, ml._result))
+    object.__setattr__(comparison, "_fits", (fb, ml))  # pandas would take it for a column
+    return comparison
 
 
-def named_fits(fits: tuple[Any, ...], named: Mapping[str, Any]) -> dict[str, Fit[Any]]:
+def named_fits(fits: tuple[Any, ...], named: Mapping[str, Any]) -> dict[str, Any]:
     """Fits may come singly, in one list or dictionary, or by keyword. Unnamed ones go by their formulas."""
     if len(fits) == 1 and isinstance(fits[0], Mapping):
         return named_fits((), {**fits[0], **named})
     if len(fits) == 1 and isinstance(fits[0], list | tuple):
         fits = tuple(fits[0])
-    if not all(isinstance(fit, Fit) for fit in [*fits, *named.values()]):
+    if not all(isinstance(fit, Fit | Elpd) for fit in [*fits, *named.values()]):
         raise StanglmError("Expected fits from stanglm.fit or stanglm.fit_ml.")
-    formulas = [fit.formula for fit in fits]
+    formulas = [fit.formula if isinstance(fit, Fit) else fit.model.formula.text for fit in fits]
     names = formulas if len(set(formulas)) == len(fits) else [f"model {k + 1}" for k in range(len(fits))]
     return dict(zip(names, fits)) | {str(name): fit for name, fit in named.items()}
 
 
-def compare(*fits: Any, **named: Any) -> pd.DataFrame:
+def compare(*fits: Any, group: str | None = None, **named: Any) -> pd.DataFrame:
     """Compares fits of the same rows.
 
-    ML fits get AIC, BIC and likelihood-ratio tests. REML fits that differ in their fixed effects are refitted by ML.
+    ML fits get AIC, BIC and likelihood-ratio tests; REML fits that differ in their fixed effects are refitted by ML.
+    Bayesian fits get differences in `loo(group)`, with standard errors. Results of `loo` or `kfold` may be given too.
 
     >>> tests = stanglm.compare(slopes=ml, intercepts=ml.update("Reaction ~ Days + (1 | Subject)"))
     >>> print(tests.loc["slopes", "statistic"].round(2))
@@ -73,6 +92,30 @@ def compare(*fits: Any, **named: Any) -> pd.DataFrame:
     by_name = named_fits(fits, named)
     if len(by_name) < 2:
         raise StanglmError("compare needs at least two fits.")
-    if all(isinstance(fit, MLFit) for fit in by_name.values()):
-        return likelihood_ratio_tests({name: fit._result for name, fit in by_name.items()})
-    raise StanglmError("compare needs fits of one kind: all Bayesian, or all by maximum likelihood.")
+    if not any(isinstance(fit, MLFit) for fit in by_name.values()):
+        require_same_rows([fit.model if isinstance(fit, Elpd) else fit._result.model for fit in by_name.values()])
+        scores = {name: fit if isinstance(fit, Elpd) else fit.loo(group) for name, fit in by_name.items()}
+        return elpd_differences(scores)
+    if not all(isinstance(fit, MLFit) for fit in by_name.values()):
+        raise StanglmError("compare needs fits of one kind: all Bayesian, or all by maximum likelihood.")
+    if group is not None:
+        raise StanglmError("group applies to Bayesian fits. For ML fits, compare their kfold(group=...).")
+    return likelihood_ratio_tests({name: fit._result for name, fit in by_name.items()})
+
+
+def table(*fits: Any, exponentiate: bool | None = None, level: float = 0.95, digits: int = 2, **named: Any) -> Table:
+    """A publication table of fits side by side. Unless `exponentiate` is False, it gives ratios where the link does.
+
+    >>> both = stanglm.table(Bayes=fb, REML=ml)
+    >>> both.save("sleep.tex")
+    >>> "10.47 (7.21 to 13.73)" in both.to_markdown()
+    True
+    """
+    by_name = named_fits(fits, named)
+    if not by_name or not all(isinstance(fit, Fit) for fit in by_name.values()):
+        raise StanglmError("table needs one or more fits.")
+    if len(by_name) == len(fits) and all(name == fit.formula for name, fit in by_name.items()):
+        by_name = {f"Model {number}": fit for number, fit in enumerate(by_name.values(), 1)}
+    return publication_table(
+        {name: fit._result for name, fit in by_name.items()}, exponentiate, Interval(level), digits
+    )

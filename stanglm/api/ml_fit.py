@@ -7,12 +7,13 @@ import pandas as pd
 
 from stanglm.analysis.empirical_bayes import conditional_density, eb_table
 from stanglm.analysis.results import MLResult
+from stanglm.analysis.tasks import Task
 from stanglm.api.base_fit import Fit
+from stanglm.api.caching import run_cached
 from stanglm.api.data import load_table
 from stanglm.bayes.settings import Settings
-from stanglm.mle.estimate import estimate
+from stanglm.files import StrPath
 from stanglm.mle.search import Options
-from stanglm.model.model import build_model
 
 
 class MLFit(Fit[MLResult]):
@@ -86,6 +87,7 @@ def fit_ml(
     success: object = None,
     factors: Sequence[str] = (),
     reference: Mapping[str, object] | None = None,
+    cache: StrPath | bool | None = None,
 ) -> MLFit:
     """Fits a multilevel model by maximum likelihood. It needs no Stan.
 
@@ -97,8 +99,8 @@ def fit_ml(
     >>> round(ml.loglik, 2)
     -871.81
     """
-    options = Options(nagq, reml, method)
-    table = load_table(data, [formula])
-    model = build_model(formula, table, family, link, success, factors, reference)
+    options, table = Options(nagq, reml, method), load_table(data, [formula])
     declared = {"family": family, "link": link, "success": success, "factors": factors, "reference": reference}
-    return MLFit(MLResult(model, options, estimate(model, options)), table, declared | vars(options))._warned()
+    result, about = run_cached(Task.checked(formula, table, options, None, **declared), cache)
+    assert isinstance(result, MLResult)
+    return MLFit(result, about, table, declared | vars(options) | {"cache": cache})._warned()

@@ -6,40 +6,31 @@ from typing import Any
 from stanglm.analysis.empirical_bayes import eb_table
 from stanglm.api.base_fit import Fit
 from stanglm.api.bayes_fit import BayesFit
-from stanglm.api.comparing import compare_eb
-from stanglm.api.folder import ResultFolder
-from stanglm.api.provenance import record
-from stanglm.bayes.program import to_json
-from stanglm.errors import StanglmError
+from stanglm.api.ml_fit import MLFit
+from stanglm.bayes.program import Program, to_json
 from stanglm.model.labels import ALL_EFFECTS
 from stanglm.notices import notify
 from stanglm.report.spreadsheet import to_csv
 
-FIT_FILES = ("estimates.csv", "eb.csv", "model.stan", "data.json", "fit.nc", "report.html")
+PROGRAM_FILES = ("model.stan", "data.json")
+FIT_FILES = ("estimates.csv", "eb.csv", "fit.nc", "report.html", *PROGRAM_FILES)
 
 
-def write_fit(fit: Fit[Any], folder: ResultFolder, **more: Any) -> None:
-    with folder.writing(record(fit._result) | {"converged": fit.converged} | more) as stage:
-        stage_fit(fit, stage)
+def stage_program(program: Program, stage: Path) -> None:
+    (stage / "model.stan").write_bytes(program.code.encode())
+    (stage / "data.json").write_bytes(to_json(program.data))
 
 
 def stage_fit(fit: Fit[Any], stage: Path) -> None:
-    (stage / "estimates.csv").write_bytes(to_csv(fit.tidy(ALL_EFFECTS)).encode())
-    if (effects := _group_effects(fit)) is not None:
-        (stage / "eb.csv").write_bytes(to_csv(effects).encode())
+    fit.save(stage / "fit.nc")
+    table, effects = fit.tidy(ALL_EFFECTS), fit._eb_comparison()
+    (stage / "estimates.csv").write_bytes(to_csv(table).encode())
+    (stage / "report.html").write_bytes(fit._page(table, effects).encode())
     if isinstance(fit, BayesFit):
-        (stage / "model.stan").write_text(fit.stan_code())
-        (stage / "data.json").write_bytes(to_json(fit._plain().data))
-
-
-def _group_effects(fit: Fit[Any]) -> Any:
-    if not fit._result.model.groups or (isinstance(fit, BayesFit) and fit._result.settings.prior_only):
-        return None
-    try:
-        table = compare_eb(fit) if isinstance(fit, BayesFit) else eb_table(fit._result, sampler=None)
-    except StanglmError as error:  # the fit itself stands, and must still be written
-        notify(f"The empirical Bayes estimates were left out. {error}")
-        return None
-    if table["eb_mean"].isna().all():
-        notify("eb.csv has modes but no means, which for this model need Stan. A Bayesian fit writes both.")
-    return table
+        stage_program(fit._plain(), stage)
+    elif isinstance(fit, MLFit) and fit._result.model.groups:
+        effects = eb_table(fit._result, sampler=None)
+        if effects["eb_mean"].isna().all():
+            notify("eb.csv has modes but no means, which for this model need Stan. A Bayesian fit writes both.")
+    if effects is not None:
+        (stage / "eb.csv").write_bytes(to_csv(effects).encode())

@@ -2,6 +2,7 @@
 
 import hashlib
 import platform
+from functools import cache
 from importlib.metadata import version
 from typing import Any
 
@@ -10,10 +11,13 @@ import pandas as pd
 
 import stanglm
 from stanglm.analysis.results import BayesResult, Result
+from stanglm.analysis.tasks import Task
+from stanglm.bayes.settings import Settings
 from stanglm.model.columns import column_values
 from stanglm.model.model import Model
 
 
+@cache
 def versions() -> dict[str, str]:
     libraries = {name: version(name) for name in ("numpy", "scipy", "pandas", "formulaic")}
     return {"stanglm": stanglm.__version__, "python": platform.python_version(), **libraries}
@@ -22,7 +26,7 @@ def versions() -> dict[str, str]:
 def data_hash(model: Model) -> str:
     """Of the values and labels in the rows and columns used, whatever file they came from."""
     digest = hashlib.sha256()
-    for name, column in model.frame.items():
+    for name, column in model.frame.sort_index(axis=1).items():
         values = column_values(column)
         is_labels = isinstance(values, pd.Categorical)
         digest.update(repr((name, len(values), list(values.categories) if is_labels else values.dtype.str)).encode())
@@ -30,22 +34,31 @@ def data_hash(model: Model) -> str:
     return digest.hexdigest()
 
 
-def record(result: Result) -> dict[str, Any]:
-    model = result.model
-    about = {
+def inputs(task: Task) -> dict[str, Any]:
+    model, settings = task.model, task.settings
+    return {
         "formula": model.formula.text,
         "family": model.family.name,
         "link": model.family.link,
         "success": model.success,
-        "data": {"sha256": data_hash(model), "rows_used": model.nobs, "rows_dropped": model.dropped_rows},
+        "priors": task.priors and task.priors.given,
+        "data": {"sha256": data_hash(model), "rows_used": model.nobs},
+        "settings": settings.affecting_draws() if isinstance(settings, Settings) else dict(vars(settings)),
+        "versions": dict(versions()),
     }
-    if not isinstance(result, BayesResult):
-        settings = vars(result.options) | {"method_used": result.estimate.method, "nodes": result.estimate.nodes}
-        return about | {"settings": settings, "versions": versions()}
-    posterior = result.posterior
-    used = vars(posterior.tuning) | {"strategy": posterior.strategy, "reruns": posterior.reruns}
-    return about | {
-        "priors": result.priors.given,
-        "settings": result.settings.affecting_draws() | {"used": used},
-        "versions": versions() | {"engine": posterior.engine_version},
-    }
+
+
+def record(result: Result) -> dict[str, Any]:
+    """The inputs, and what stanglm chose where they left it a choice."""
+    about = inputs(Task.of(result))
+    about["data"]["rows_dropped"] = result.model.dropped_rows
+    if isinstance(result, BayesResult):
+        posterior = result.posterior
+        about["settings"]["used"] = vars(posterior.tuning) | {
+            "strategy": posterior.strategy,
+            "reruns": list(posterior.reruns),
+        }
+        about["versions"]["engine"] = posterior.engine_version
+    else:
+        about["settings"]["used"] = {"method": result.estimate.method, "nodes": list(result.estimate.nodes)}
+    return about | {"converged": result.is_sound}

@@ -1,33 +1,36 @@
 """Hands a program to the chosen engine, with a progress bar."""
 
 import re
-from collections.abc import Callable
 from contextlib import nullcontext, redirect_stdout
+from importlib.metadata import version
 from typing import Any
 
 import numpy as np
 from tqdm import tqdm
 
+from stanglm.bayes import builds, toolchain
 from stanglm.bayes.program import INIT_RADIUS, STATISTICS, Program, Run, named_columns, to_json
 from stanglm.bayes.settings import Settings, Tuning
 from stanglm.errors import EngineError
 from stanglm.parallel import usable_cores
 
-Report = Callable[[int, str], None]
+
+def engine_version(engine: str) -> str:
+    if engine == "stanli":
+        return f"stanli {version(_stanli().__name__)}"
+    return builds.describe(toolchain.find_toolchain())
 
 
-def run_program(program: Program, settings: Settings, tuning: Tuning) -> tuple[Run, str]:
-    """The draws, and the engine's name and version."""
+def run_program(program: Program, settings: Settings, tuning: Tuning) -> Run:
     cores = min(settings.cores or usable_cores(), settings.chains)
     if settings.engine == "stanli":
         with _Progress(settings, tuning) as progress:
             return _run_stanli(program, settings, tuning, cores, progress)
-    from stanglm.bayes import builds, cmdstan, toolchain  # cmdstanpy is slow to import
+    from stanglm.bayes import cmdstan  # cmdstanpy is slow to import
 
-    tools = toolchain.find_toolchain()
-    executable = builds.executable(tools, program.code)
+    executable = builds.executable(toolchain.find_toolchain(), program.code)
     with _Progress(settings, tuning) as progress:
-        return cmdstan.run(executable, program, settings, tuning, cores, progress.report), builds.describe(tools)
+        return cmdstan.run(executable, program, settings, tuning, cores, progress.report)
 
 
 class _Progress:
@@ -57,15 +60,19 @@ class _Progress:
         """Nothing is buffered."""
 
 
-def stanli_model(code: str, data: dict[str, Any]) -> Any:
+def _stanli() -> Any:
     try:
         import stanli
     except ImportError:
         raise EngineError("The stanli engine is not installed. Install it with: pip install stanli") from None
-    return stanli.Model(stan_code=code, data=to_json(data).decode())
+    return stanli
 
 
-def _run_stanli(program: Program, settings: Settings, tuning: Tuning, cores: int, progress: Any) -> tuple[Run, str]:
+def stanli_model(code: str, data: dict[str, Any]) -> Any:
+    return _stanli().Model(stan_code=code, data=to_json(data).decode())
+
+
+def _run_stanli(program: Program, settings: Settings, tuning: Tuning, cores: int, progress: Any) -> Run:
     try:
         model, inits = stanli_model(program.code, program.data), program.inits(settings)
         with redirect_stdout(progress) if settings.progress else nullcontext():
@@ -84,8 +91,6 @@ def _run_stanli(program: Program, settings: Settings, tuning: Tuning, cores: int
             )
     except (RuntimeError, ValueError) as error:
         raise EngineError(f"stanli failed: {error}") from error
-    from importlib.metadata import version
-
     values = named_columns(fit.names, np.ascontiguousarray(fit.draws().reshape(-1, len(fit.names)).T))
     statistics = {name: fit[f"{name}__"].reshape(settings.chains, -1) for name in STATISTICS}
-    return Run(values, statistics), f"stanli {version('stanli')}"
+    return Run(values, statistics)

@@ -26,7 +26,7 @@ def conditional_draws(model: Model, point: Parameters, settings: Settings) -> tu
         design = Design(known, priors.bases)
         coordinates = Coordinates(design, priors)
         program = TransportProgram(coordinates, pinned_pilot(coordinates, design.root_of(point)[:, :, 0]))
-        run, _ = run_program(program, settings, tuning)
+        run = run_program(program, settings, tuning)
         effects = program.recover(run.values, settings).effects
     density = Labelled("fixed", None, [None], ["the log-density"], run.statistics["lp"].reshape(1, -1))
     checks = diagnose([density], run.statistics, settings.chains, tuning.max_treedepth)

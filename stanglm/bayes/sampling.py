@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from stanglm.bayes.diagnostics import Diagnostics, diagnose
-from stanglm.bayes.engines import run_program
+from stanglm.bayes.engines import engine_version, run_program
 from stanglm.bayes.prior_draws import draw_from_priors
 from stanglm.bayes.program import generator
 from stanglm.bayes.settings import Settings, Tuning
@@ -45,9 +45,8 @@ def check_feasible(model: Model, priors: Priors, settings: Settings) -> None:
 
 
 def sample(model: Model, priors: Priors, settings: Settings) -> Posterior:
-    check_feasible(model, priors, settings)
     with single_threaded_blas():
-        if settings.prior_only and settings.strategy == "auto":
+        if settings.draws_directly:
             drawn = draw_from_priors(model, priors, settings.chains * settings.draws, generator(settings.seed, 2))
             checks = diagnose(labelled(model, drawn), {}, settings.chains, 0)
             return Posterior(drawn, {}, checks, "direct", Tuning(0, 1, 0.0, 0), (), "", "NumPy")
@@ -65,7 +64,7 @@ def _sample_with_stan(model: Model, priors: Priors, settings: Settings) -> Poste
     reruns: list[str] = []
     retries = MOST_RERUNS * settings.allows_reruns
     while True:
-        run, version = run_program(program, settings, tuning)
+        run = run_program(program, settings, tuning)
         parameters = program.recover(run.values, settings)
         checks = diagnose(labelled(model, parameters), run.statistics, settings.chains, tuning.max_treedepth)
         if refined := program.refined(parameters):
@@ -81,7 +80,16 @@ def _sample_with_stan(model: Model, priors: Priors, settings: Settings) -> Poste
             notify(f"Setting this run aside: {reruns[-1]}.")
         del run, parameters
     statistics = {name: values.copy() for name, values in run.statistics.items()}
-    return Posterior(parameters, statistics, checks, program.strategy, tuning, tuple(reruns), program.code, version)
+    return Posterior(
+        parameters,
+        statistics,
+        checks,
+        program.strategy,
+        tuning,
+        tuple(reruns),
+        program.code,
+        engine_version(settings.engine),
+    )
 
 
 def _more_careful(tuning: Tuning, checks: Diagnostics) -> tuple[Tuning, str]:

@@ -54,6 +54,10 @@ class Settings:
         return {entry.name: getattr(self, entry.name) for entry in fields(self) if entry.compare}
 
     @property
+    def draws_directly(self) -> bool:
+        return self.prior_only and self.strategy == "auto"
+
+    @property
     def allows_reruns(self) -> bool:
         """A user who tunes the sampler, or asks for a short run, gets exactly that run."""
         tuning = (self.warmup, self.thin, self.adapt_delta, self.max_treedepth)

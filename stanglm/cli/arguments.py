@@ -1,6 +1,7 @@
 """The command line's options. They carry the Python names, and those left out keep the Python defaults."""
 
 import argparse
+from collections.abc import Callable
 from typing import Any
 
 import stanglm
@@ -38,6 +39,7 @@ def parser() -> argparse.ArgumentParser:
     _add_model(fit)
     fit.add_argument("--method", choices=("bayes", "ml", "pql"), help="default: bayes")
     fit.add_argument("--out", metavar="DIR", help="write the estimates, the fit and a report to this folder")
+    fit.add_argument("--cache", metavar="DIR", help="reuse a fit of the same inputs from this folder")
     fit.add_argument("--level", type=float, help="of the printed intervals (default: 0.95)")
     _add_sampler(fit.add_argument_group("Bayesian fits"))
     likelihood = fit.add_argument_group("maximum likelihood")
@@ -51,9 +53,60 @@ def parser() -> argparse.ArgumentParser:
     code.add_argument("--strategy", help="plain (the default), auto, marginal, transport or quadrature")
     code.add_argument("--out", metavar="DIR", help="write model.stan and data.json to this folder")
 
+    _add_after_fit(command)
+
+    run = command(
+        "run", "bring a study of many models up to date", "analysis.toml", "analysis.toml --scheduler tcp://head:8786"
+    )
+    run.add_argument("analysis", metavar="ANALYSIS.toml")
+    run.add_argument("--out", metavar="DIR", help="default: the file's own `out`, or ANALYSIS-results")
+    _add_workers(run)
+
     setup = command("setup", "get CmdStan, and build the common models for this processor", "", "--no-build")
     setup.add_argument("--build", action=argparse.BooleanOptionalAction, help="--no-build only gets CmdStan")
     return top
+
+
+def _add_after_fit(command: Callable[..., argparse.ArgumentParser]) -> None:
+    saved = "a saved fit, or a folder that --out wrote"
+    predict = command(
+        "predict", "predict from a saved fit, as CSV", "results new.csv", "results new.csv --groups marginal"
+    )
+    predict.add_argument("fit", metavar="FIT", help=saved)
+    predict.add_argument("newdata", metavar="NEWDATA", nargs="?", help="default: the rows that were fitted")
+    predict.add_argument("--kind", help="linear, mean (the default) or response")
+    predict.add_argument("--groups", help="conditional (the default), zero or marginal")
+    predict.add_argument("--include", action="append", metavar="GROUP", help="keep only this factor's own effects")
+    predict.add_argument("--level", type=float, help="of the intervals (default: 0.95)")
+    predict.add_argument("--interval", help="central (the default) or hpd")
+    predict.add_argument("--seed", type=int, metavar="N", help="for new groups and responses (default: the fit's)")
+    _add_reading(predict)
+
+    compare = command(
+        "compare", "compare saved fits of the same rows", "slopes intercepts", "slopes intercepts --group Subject"
+    )
+    compare.add_argument("fits", metavar="FIT", nargs="+", help=saved)
+    compare.add_argument("--group", help="leave out this factor's whole groups")
+    compare.add_argument("--folds", type=int, metavar="K", help="refit K times, instead of importance sampling")
+    _add_workers(compare)
+
+    table = command("table", "print a publication table of saved fits", "slopes intercepts --format latex")
+    table.add_argument("fits", metavar="FIT", nargs="+", help=saved)
+    table.add_argument("--format", choices=("text", "html", "markdown", "latex", "csv"), help="default: text")
+    table.add_argument(
+        "--exponentiate", action=argparse.BooleanOptionalAction, help="default: where the link gives ratios"
+    )
+    table.add_argument("--level", type=float, help="of the intervals (default: 0.95)")
+    table.add_argument("--digits", type=int, metavar="N", help="default: 2")
+
+    report = command("report", "write a saved fit's HTML report", "sleep.nc --out sleep.html")
+    report.add_argument("fit", metavar="FIT", help=saved)
+    report.add_argument("--out", metavar="FILE", help="default: beside the fit")
+
+
+def _add_workers(command: argparse.ArgumentParser) -> None:
+    command.add_argument("--workers", type=int, metavar="N", help="local processes (default: one for each core)")
+    command.add_argument("--scheduler", metavar="ADDRESS", help="run the fits on a Dask cluster")
 
 
 def _add_model(command: argparse.ArgumentParser) -> None:

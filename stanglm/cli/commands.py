@@ -2,26 +2,33 @@
 
 import inspect
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from stanglm import api
+from stanglm.analysis.comparison import require_same_rows
 from stanglm.analysis.summaries import Interval
 from stanglm.api.data import load_table
 from stanglm.api.folder import ResultFolder
-from stanglm.api.outputs import FIT_FILES, write_fit
-from stanglm.bayes.program import to_json
+from stanglm.api.outputs import FIT_FILES, PROGRAM_FILES, stage_fit, stage_program
 from stanglm.bayes.settings import Settings
 from stanglm.bayes.strategy import choose_program
-from stanglm.cli import DONE, NOT_CONVERGED
+from stanglm.cli import DONE, ENGINE_FAILED, NOT_CONVERGED
 from stanglm.errors import StanglmError
+from stanglm.executors import Workers
 from stanglm.model.model import build_model
 from stanglm.model.priors import resolve_priors
 from stanglm.model.reading.options import ReadOptions
 from stanglm.notices import notify
-from stanglm.report.text import describe
+from stanglm.pipeline.study import run_study
+from stanglm.report.facts import verdicts
+from stanglm.report.spreadsheet import prediction_csv
+from stanglm.report.text import aligned, describe, p_value
+
+REPORT_MARK = b'<meta name="generator" content="stanglm">'
 
 
 def _pairs(option: str, entries: list[str], split: Callable[[str, str], tuple[str, str, str]]) -> dict[str, str]:
@@ -34,14 +41,18 @@ def _pairs(option: str, entries: list[str], split: Callable[[str, str], tuple[st
     return pairs
 
 
+def _reading(options: dict[str, Any]) -> ReadOptions:
+    """Takes them out of `options`."""
+    return ReadOptions(**{name: options.pop(name, None) for name in ("sep", "decimal", "missing", "sheet")})
+
+
 def _read(data: str, formula: str, options: dict[str, Any]) -> pd.DataFrame:
-    """Also takes the reading options out of `options`, and puts the rest in their Python form."""
+    """Also puts the model's options in their Python form."""
     if "priors" in options:
         options["priors"] = _pairs("prior", options["priors"], str.rpartition)
     if "reference" in options:
         options["reference"] = _pairs("reference", options["reference"], str.partition)
-    reading = {name: options.pop(name, None) for name in ("sep", "decimal", "missing", "sheet")}
-    return load_table(data, [formula], ReadOptions(**reading))
+    return load_table(data, [formula], _reading(options))
 
 
 def fit(
@@ -58,13 +69,16 @@ def fit(
     else:  # the result is the same whatever these are
         options = {k: v for k, v in options.items() if k not in ("seed", "cores", "progress")} | {"method": method}
     if out is not None:
+        if "models" in ResultFolder(out).manifest():
+            raise StanglmError(f"{out} holds the results of a study. Choose another folder.")
         ResultFolder(out).require_free(FIT_FILES)
     result = fitter(formula, table, **options)
     try:
         print(describe(result._result, interval, is_full=False), flush=True)
     finally:  # a closed pipe must not cost the files
         if out is not None:
-            write_fit(result, ResultFolder(out))
+            with ResultFolder(out).writing(result._record) as stage:
+                stage_fit(result, stage)
             notify(f"Wrote the results to {out}.")
     return DONE if result.converged else NOT_CONVERGED
 
@@ -79,13 +93,75 @@ def code(data: str, formula: str, strategy: str = "plain", out: str | None = Non
     program = choose_program(model, resolve_priors(model, priors), settings)
     if out is not None:
         folder = ResultFolder(out)
-        if folder.own_files().keys() - {"model.stan", "data.json"}:
+        if folder.own_files().keys() - set(PROGRAM_FILES):
             raise StanglmError(f"{out} holds the results of a fit, which a program alone should not replace.")
         with folder.writing({"formula": formula}) as stage:
-            (stage / "model.stan").write_text(program.code)
-            (stage / "data.json").write_bytes(to_json(program.data))
+            stage_program(program, stage)
     print(program.code, end="")
     return DONE
+
+
+def _status(fits: Iterable[Any]) -> int:
+    """Whatever is made from a fit that failed its checks says so."""
+    failed = [fit for fit in fits if not fit.converged]
+    for fit in failed:
+        notify(f"warning: {verdicts(fit._result)[0]}")
+    return NOT_CONVERGED if failed else DONE
+
+
+def _load_named(paths: list[str]) -> dict[str, Any]:
+    stems = [
+        Path(path).resolve().parent.name if Path(path).name == "fit.nc" else Path(path).resolve().stem for path in paths
+    ]
+    return dict(zip(stems if len(set(stems)) == len(paths) else paths, map(api.load, paths)))
+
+
+def predict(fit: str, newdata: str | None = None, **options: Any) -> int:
+    loaded, reading = api.load(fit), _reading(options)
+    table = None if newdata is None else load_table(newdata, [loaded.formula], reading)
+    print(prediction_csv(loaded.predict(table, **options)), end="")
+    return _status([loaded])
+
+
+def compare(fits: list[str], group: str | None = None, folds: int | None = None, **workers: Any) -> int:
+    named = _load_named(fits)
+    if workers and folds is None:
+        raise StanglmError("--workers and --scheduler apply only with --folds, which refits.")
+    if folds is None:
+        comparison = api.compare(named, group=group)
+    else:
+        require_same_rows([fit._result.model for fit in named.values()])
+        comparison = api.compare({name: fit.kfold(folds, group, **workers) for name, fit in named.items()})
+    print(
+        comparison.to_string(
+            na_rep="", float_format="{:.2f}".format, formatters={"p_value": p_value}, index_names=False
+        )
+    )
+    return _status(named.values())
+
+
+def table(fits: list[str], format: str = "text", **options: Any) -> int:
+    named = _load_named(fits)
+    result = api.table(named, **options)
+    print(f"{result}\n" if format == "text" else getattr(result, f"to_{format}")(), end="")
+    return _status(named.values())
+
+
+def report(fit: str, out: str | None = None) -> int:
+    loaded = api.load(fit)
+    path = Path(out) if out else Path(fit, "report.html") if Path(fit).is_dir() else Path(fit).with_suffix(".html")
+    if path.is_file() and REPORT_MARK not in path.read_bytes()[:400]:
+        raise StanglmError(f"{path} exists and is not a report that stanglm wrote. Choose another with --out.")
+    loaded.report(path)
+    notify(f"Wrote {path}.")
+    return _status([loaded])
+
+
+def run(analysis: str, out: str | None = None, **workers: Any) -> int:
+    outcome = run_study(Path(analysis), out, Workers(**workers))
+    print("\n".join(aligned([["fit", "status"], *map(list, outcome.statuses.items())], labels=2)))
+    notify(f"The results are in {outcome.out}.")
+    return ENGINE_FAILED if outcome.errors else DONE if set(outcome.statuses.values()) == {"ok"} else NOT_CONVERGED
 
 
 def setup(build: bool = True) -> int:

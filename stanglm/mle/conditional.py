@@ -100,6 +100,9 @@ class JointNormal:
 
     def draw(self, count: int, random: np.random.Generator) -> Parameters:
         white = random.standard_normal((len(self.beta), count))
+        # With exactly the right mean and covariance, the fixed part's standard errors have no simulation noise.
+        white -= white.mean(axis=1, keepdims=True)
+        white = np.linalg.solve(np.linalg.cholesky(white @ white.T / (count - 1)), white)
         noise = self.factor.colour(random.standard_normal((self.design.effect_count, count)))
         noise = self.design.times(self.root[:, :, 0], noise)
         noise += self.effect_axes @ white

@@ -38,6 +38,8 @@ class Estimate:
     biased: tuple[str, ...]
     singular: tuple[str, ...]
     separated: tuple[str, ...]
+    #: (coefficients, directions in which they run off to infinity)
+    separated_directions: Array
     #: Why the estimate is not known to be the maximum. Empty if it is.
     failure: str
 
@@ -81,6 +83,7 @@ def _estimate(design: Design, options: Options) -> Estimate:
         biased=_biased(found, at),
         singular=tuple(singular),
         separated=tuple(name for name, share in zip(model.fixed.names, reach) if share > 1e-6),
+        separated_directions=design.to_beta @ directions,
         failure=failure,
     )
 

@@ -37,7 +37,8 @@ def node_count(design: Design, nodes: Sequence[int]) -> int:
 class Conditional:
     """The effects' distribution given the data, on the nodes. Effects and rows are linear in (1, t)."""
 
-    log_integral: float
+    #: By outermost group.
+    log_integrals: Array
     #: (effects, 1 + columns)
     u_map: Array
     #: (rows, 1 + columns)
@@ -100,7 +101,9 @@ class QuadratureLikelihood(LaplaceLikelihood):
         for depth in reversed(range(len(probabilities) - 1)):
             outer = probabilities[depth + 1][chain.parents[depth, depth + 1]]
             probabilities[depth].reshape(*outer.shape, -1)[...] *= outer[:, :, None]
-        return Conditional(float(inside.sum()) - factor.log_determinant / 2, u_map, eta_map, probabilities)
+        for k, pivot in enumerate(factor.nested.pivots):
+            inside -= chain.up(np.log(pivot), k, chain.width - 1) / 2
+        return Conditional(inside[:, 0], u_map, eta_map, probabilities)
 
     def effect_moments(self, conditional: Conditional) -> Array:
         """E[u (1, t)]: (effects, 1 + columns)."""
@@ -133,4 +136,4 @@ class QuadratureLikelihood(LaplaceLikelihood):
         ]
         by_root, by_weight = factor.input_gradients(factor.pull_back(by_pivot, by_lower), with_weights=True)
         by_root += design.outer(totals, conditional.u_map)
-        return Integral(conditional.log_integral, scores[:, 0], by_root, by_map[:, 0], by_weight)
+        return Integral(float(conditional.log_integrals.sum()), scores[:, 0], by_root, by_map[:, 0], by_weight)

@@ -14,6 +14,7 @@ from stanglm.mle.optimise import Evaluation
 from stanglm.mle.quadrature import QuadratureLikelihood, node_count
 from stanglm.mle.start import starting_beta
 from stanglm.model.arrays import Array
+from stanglm.model.model import Model
 
 _LOGLIK_TOLERANCE = 0.002
 _SHIFT_TOLERANCE = 0.004  # in standard errors
@@ -49,12 +50,15 @@ class Found:
     is_settled: bool = True
 
 
+def check_options(model: Model, options: Options) -> None:
+    if model.family.has_sigma and (options.method == "pql" or options.nagq not in ("auto", 1)):
+        raise StanglmError("A Gaussian likelihood is exact, so neither nagq nor method='pql' applies to it.")
+    if model.family.has_sigma and model.nobs <= model.X.shape[1]:
+        raise StanglmError(f"{model.nobs} rows leave no residual after {model.X.shape[1]} coefficients.")
+
+
 def search(design: Design, options: Options) -> Found:
     if design.family.has_sigma:
-        if options.method == "pql" or options.nagq not in ("auto", 1):
-            raise StanglmError("A Gaussian likelihood is exact, so neither nagq nor method='pql' applies to it.")
-        if len(design.y) <= design.X.shape[1]:
-            raise StanglmError(f"{len(design.y)} rows leave no residual after {design.X.shape[1]} coefficients.")
         objective = Objective(GaussianLikelihood(design, options.reml))
         return Found(objective, objective.maximum(objective.start())[0], "REML" if options.reml else "ML")
     if options.method == "pql" and design.levels:

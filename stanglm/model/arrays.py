@@ -19,7 +19,7 @@ def weighted_moments(values: Array, weights: Array) -> tuple[Array, Array]:
 def column_units(values: Array, weights: Array) -> Array:
     """Each column's SD, or its size if it is constant."""
     mean, sd = weighted_moments(values, weights)
-    return np.where(sd > 1e-13 * np.abs(mean), sd, np.abs(mean))
+    return np.where(sd > 1e-13 * np.abs(mean), sd, np.abs(mean) + (mean == 0))
 
 
 def slices(sizes: Any) -> list[slice]:

@@ -26,6 +26,15 @@ class Family:
     #: The kernel's slope, its negated curvature (the weight), and the weight's slope.
     derivatives: Callable[[Array, Array, Array], Derivatives]
     inverse_link: Callable[[Array], Array]
+    to_link: Callable[[Array], Array]
+    #: The inverse link averaged over a normal spread of eta, from (eta, its variance).
+    marginal_mean: Callable[[Array, Array], Array]
+    #: Of one trial, from its mean, at unit residual SD.
+    variance: Callable[[Array], Array]
+    #: The widest step in eta at which the trapezoid rule integrates this likelihood to about 1e-5.
+    smoothness: float
+    #: What exp(coefficient) is called, if it has a meaning.
+    ratio: str | None
     #: (generator, mean per trial, n, sigma) to new responses.
     simulate: Callable[[np.random.Generator, Array, Array, Array], Array]
     #: (y, n, offset) to the centre and the unit of the default priors.
@@ -37,6 +46,14 @@ class Family:
     coefficient_prior_factor: float = 1.0
     #: Whether a trial's likelihood is odds^y / (1 + odds), with odds = exp(eta).
     has_odds_form: bool = False
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return find_family, (self.name, self.link)
+
+    def log_likelihood(self, eta: Array, y: Array, n: Array, sigma: Array) -> Array:
+        if self.has_sigma:
+            return self.kernel(eta / sigma, y / sigma, n) + (self.constant(y, n) - np.log(sigma))
+        return self.kernel(eta, y, n) + self.constant(y, n)
 
     @property
     def has_sigma(self) -> bool:
@@ -50,6 +67,27 @@ class Family:
 def _gaussian_frame(y: Array, n: Array, offset: Array) -> tuple[float, float]:
     mean, sd = weighted_moments(y - offset, n)
     return float(mean), float(sd)
+
+
+def _averaged(inverse_link: Callable[[Array], Array], smoothness: float) -> Callable[[Array, Array], Array]:
+    def marginal_mean(eta: Array, variance: Array) -> Array:
+        sd = np.sqrt(variance)
+        spacing = float(np.clip(smoothness / max(sd.max(initial=0), 1e-9), 0.02, 0.9))
+        nodes = np.arange(-np.ceil(5 / spacing), np.ceil(5 / spacing) + 1) * spacing
+        total = np.zeros(eta.shape)
+        for node, weight in zip(nodes, special.softmax(-(nodes**2) / 2)):
+            total += weight * inverse_link(eta + node * sd)
+        return total
+
+    return marginal_mean
+
+
+def _logistic(eta: Array) -> Array:
+    return 1 / (1 + np.exp(np.minimum(-eta, 700)))  # several times faster than SciPy's expit
+
+
+def _gumbel(eta: Array) -> Array:
+    return -np.expm1(-_rate(eta))
 
 
 def _logit_kernel(eta: Array, y: Array, n: Array) -> Array:
@@ -101,6 +139,11 @@ _GAUSSIAN = Family(
     constant=lambda y, n: np.full(y.shape, -0.5 * np.log(2 * np.pi)),
     derivatives=lambda eta, y, n: (y - eta, np.ones_like(eta), np.zeros_like(eta)),
     inverse_link=lambda eta: eta,
+    to_link=lambda mean: mean,
+    marginal_mean=lambda eta, variance: eta,
+    variance=np.ones_like,
+    smoothness=np.inf,
+    ratio=None,
     simulate=lambda generator, mean, n, sigma: mean + sigma * generator.standard_normal(mean.shape),
     prior_frame=_gaussian_frame,
     stan="normal_id_glm(X, alpha, beta, sigma)",
@@ -113,7 +156,12 @@ _LOGIT = Family(
     kernel=_logit_kernel,
     constant=lambda y, n: special.gammaln(n + 1) - special.gammaln(y + 1) - special.gammaln(n - y + 1),
     derivatives=_logit_derivatives,
-    inverse_link=special.expit,
+    inverse_link=_logistic,
+    to_link=special.logit,
+    marginal_mean=_averaged(_logistic, 1.6),
+    variance=lambda mean: mean * (1 - mean),
+    smoothness=1.6,
+    ratio="odds ratio",
     simulate=lambda generator, mean, n, sigma: generator.binomial(n.astype(np.int64), mean),
     prior_frame=lambda y, n, offset: (0.0 - float(n @ offset / n.sum()), 1.0),
     stan="binomial_logit_glm(trials, X, alpha, beta)",
@@ -126,6 +174,10 @@ _PROBIT = replace(
     kernel=lambda eta, y, n: y * special.log_ndtr(eta) + (n - y) * special.log_ndtr(-eta),
     derivatives=_probit_derivatives,
     inverse_link=special.ndtr,
+    to_link=special.ndtri,
+    marginal_mean=lambda eta, variance: special.ndtr(eta / np.sqrt(1 + variance)),
+    smoothness=1.0,
+    ratio=None,
     stan="binomial(trials, Phi(X * beta + alpha))",
     latent_variance=lambda mean: 1.0,
     coefficient_prior_factor=1.596,
@@ -134,9 +186,13 @@ _PROBIT = replace(
 _CLOGLOG = replace(
     _LOGIT,
     link="cloglog",
-    kernel=lambda eta, y, n: y * np.log(-np.expm1(-_rate(eta))) - (n - y) * _rate(eta),
+    kernel=lambda eta, y, n: y * np.log(_gumbel(eta)) - (n - y) * _rate(eta),
     derivatives=_cloglog_derivatives,
-    inverse_link=lambda eta: -np.expm1(-_rate(eta)),
+    inverse_link=_gumbel,
+    to_link=lambda mean: np.log(-np.log1p(-mean)),
+    marginal_mean=_averaged(_gumbel, 0.8),
+    smoothness=0.8,
+    ratio="hazard ratio",
     stan="binomial(trials, inv_cloglog(X * beta + alpha))",
     latent_variance=lambda mean: np.pi**2 / 6,
     has_odds_form=False,
@@ -149,6 +205,11 @@ _POISSON = Family(
     constant=lambda y, n: -special.gammaln(y + 1),
     derivatives=_poisson_derivatives,
     inverse_link=_rate,
+    to_link=np.log,
+    marginal_mean=lambda eta, variance: _rate(eta + variance / 2),
+    variance=lambda mean: mean,
+    smoothness=0.8,
+    ratio="rate ratio",
     simulate=lambda generator, mean, n, sigma: generator.poisson(np.minimum(mean, 1e18)),
     prior_frame=lambda y, n, offset: (float(np.log(max(y.sum(), 0.5)) - special.logsumexp(offset)), 1.0),
     stan="poisson_log_glm(X, alpha, beta)",

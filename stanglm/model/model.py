@@ -25,7 +25,8 @@ class Model:
     family: Family
     #: The rows and columns used, on the table's index.
     frame: pd.DataFrame
-    #: Which rows of the table those are.
+    #: The whole table's index, and which of its rows those are.
+    index: pd.Index
     is_used: Array
     y: Array
     trials: Array
@@ -76,7 +77,9 @@ class Model:
 
 
 def formula_columns(table: pd.DataFrame, names: Iterable[str]) -> pd.DataFrame:
-    return select_columns(table, [name for name in names if name in table or name not in OVERRIDABLE_CONSTANTS])
+    """In the table's order, so that a dot in the formula means the same on these columns alone."""
+    columns = select_columns(table, [name for name in names if name in table or name not in OVERRIDABLE_CONSTANTS])
+    return columns[[name for name in table.columns if name in columns]]
 
 
 def build_model(
@@ -114,6 +117,7 @@ def build_model(
         formula=parsed,
         family=chosen,
         frame=evaluate.frame,
+        index=table.index,
         is_used=is_used,
         y=response.y,
         trials=response.trials,

@@ -55,7 +55,7 @@ def read_response(formula: Formula, evaluate: Evaluator, family: Family, success
     if isinstance(values, pd.Categorical):
         raise StanglmError(f"The {family.name} family needs numbers, but {name} holds {listing(values.categories)}.")
     y = values.astype(np.float64)
-    return Response(_counts(name, y, evaluate) if family.outcome == "counts" else y, ones)
+    return Response(whole_numbers(name, y, evaluate) if family.outcome == "counts" else y, ones)
 
 
 def _binary(name: str, values: Values, success: object) -> tuple[Array, str]:
@@ -88,7 +88,7 @@ def _successes_and_trials(formula: Formula, evaluate: Evaluator) -> Response:
     name = formula.response.text
     if formula.trials:
         successes = evaluate.numbers(formula.response)
-        trials = _counts(formula.trials.text, evaluate.numbers(formula.trials), evaluate)
+        trials = whole_numbers(formula.trials.text, evaluate.numbers(formula.trials), evaluate)
     else:
         pair = np.asarray(evaluate(formula.response))
         if pair.shape[1] != 2:
@@ -100,10 +100,10 @@ def _successes_and_trials(formula: Formula, evaluate: Evaluator) -> Response:
             f"There are more successes ({successes[row]:g}) than trials ({trials[row]:g}) "
             f"in {row_name(evaluate.frame.index, row)}."
         )
-    return Response(_counts(name, successes, evaluate), _counts(name, trials, evaluate))
+    return Response(whole_numbers(name, successes, evaluate), whole_numbers(name, trials, evaluate))
 
 
-def _counts(name: str, values: Array, evaluate: Evaluator) -> Array:
+def whole_numbers(name: str, values: Array, evaluate: Evaluator) -> Array:
     rounded = np.round(values)
     is_count = (np.abs(values - rounded) < 1e-7) & (rounded >= 0) & (rounded <= _LARGEST_COUNT)
     if not is_count.all():

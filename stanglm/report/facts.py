@@ -57,10 +57,6 @@ def _likelihood(result: MLResult) -> dict[str, str]:
     return {"method": method, "fit": "" if estimate.method == "PQL" else criteria}
 
 
-def is_sound(result: Result) -> bool:
-    return result.posterior.diagnostics.ok if isinstance(result, BayesResult) else not result.estimate.failure
-
-
 def verdicts(result: Result) -> list[str]:
     if isinstance(result, BayesResult):
         return [result.posterior.diagnostics.verdict]

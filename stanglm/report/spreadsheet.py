@@ -4,7 +4,7 @@ import re
 
 import pandas as pd
 
-from stanglm.model.columns import NUMBER
+from stanglm.model.columns import FILE_ROW, NUMBER
 
 
 def as_text(cell: object) -> object:
@@ -16,3 +16,11 @@ def as_text(cell: object) -> object:
 def to_csv(table: pd.DataFrame) -> str:
     safe = pd.DataFrame(table).apply(lambda column: column if column.dtype.kind in "biuf" else column.map(as_text))
     return safe.rename(columns=as_text).to_csv(index=False, lineterminator="\n")
+
+
+def prediction_csv(predictions: pd.DataFrame) -> str:
+    """A file's rows are numbered from one."""
+    index = predictions.index
+    return to_csv(
+        predictions.assign(row=index + 1 if index.name == FILE_ROW else list(index))[["row", *predictions.columns]]
+    )

@@ -1,5 +1,6 @@
 """Fits as plain text."""
 
+import html
 import math
 import textwrap
 from collections.abc import Sequence
@@ -94,13 +95,18 @@ def shown_columns(result: Result, is_full: bool) -> list[str]:
     return [*ESTIMATE_COLUMNS, *("statistic", "df") * is_full, "p_value"]
 
 
-def describe(result: Result, interval: Interval, is_full: bool, effects: Sequence[str] | str = MAIN_EFFECTS) -> Summary:
-    table = tidy(result, effects, interval, with_details=is_full or not isinstance(result, BayesResult))
+def _rows(result: Result, table: pd.DataFrame, interval: Interval, is_full: bool) -> list[list[str]]:
+    """A header, and then each parameter."""
     columns = shown_columns(result, is_full)
     groups = table["group"].where(table["level"].isna(), table["group"] + "=" + table["level"]).fillna("")
     labels = [f"{group}: {term}" if group else term for group, term in zip(groups, table["term"])]
-    rows = [[label, *cells] for label, cells in zip(labels, formatted(table, columns))]
-    header, *lines = aligned([["", *headings(result, columns, interval)], *rows])
+    body = [[label, *cells] for label, cells in zip(labels, formatted(table, columns))]
+    return [["", *headings(result, columns, interval)], *body]
+
+
+def describe(result: Result, interval: Interval, is_full: bool, effects: Sequence[str] | str = MAIN_EFFECTS) -> Summary:
+    table = tidy(result, effects, interval, with_details=is_full or not isinstance(result, BayesResult))
+    header, *lines = aligned(_rows(result, table, interval, is_full))
     breaks = np.flatnonzero(table["effect"].to_numpy()[1:] != table["effect"].to_numpy()[:-1]) + 1
     for position in breaks[::-1]:
         lines.insert(position, "")
@@ -110,6 +116,18 @@ def describe(result: Result, interval: Interval, is_full: bool, effects: Sequenc
     ]
     notes = [f"\n{textwrap.fill(verdict, _WIDTH)}" for verdict in verdicts(result)]
     return Summary("\n".join([title(result), *about, "", header, *lines, *notes]), table)
+
+
+def describe_html(result: Result) -> str:
+    """What `describe` says, for a notebook."""
+    table = tidy(result, MAIN_EFFECTS, Interval(), with_details=not isinstance(result, BayesResult))
+    header, *body = _rows(result, table, Interval(), is_full=False)
+    about = "<br>".join(f"<b>{name}:</b> {html.escape(text)}" for name, text in facts(result).items())
+    notes = "".join(f"<p>{html.escape(verdict)}</p>" for verdict in verdicts(result))
+    estimates = pd.DataFrame(body, columns=header).to_html(index=False, border=0)
+    return (
+        f'<div class="tex2jax_ignore mathjax_ignore"><p><b>{title(result)}</b><br>{about}</p>{estimates}{notes}</div>'
+    )
 
 
 def describe_eb(table: pd.DataFrame) -> str:

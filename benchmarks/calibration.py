@@ -1,0 +1,122 @@
+"""Simulation-based calibration (Talts and others, 2018) of every strategy and family.
+
+Parameters are drawn from the prior, and data from them. If the sampler is right, each true value's rank among its
+posterior draws is uniform. The log-likelihood's rank is checked too, since a posterior that ignores the data passes
+without it (Modrák and others, 2023).
+"""
+
+import argparse
+import sys
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+
+from benchmarks.suite import header, row
+from stanglm.analysis.pointwise import row_log_likelihood
+from stanglm.analysis.posterior import named_draws
+from stanglm.analysis.predictor import Predictor, Treatment
+from stanglm.analysis.tasks import Task
+from stanglm.bayes import tuned
+from stanglm.bayes.prior_draws import draw_from_priors
+from stanglm.bayes.settings import Settings
+from stanglm.executors import Workers
+from stanglm.model.rows import fitted_rows
+
+DRAWS = 63
+FALSE_ALARMS = 0.01
+JACOBIAN_TERM = "target += sum(log(L1[k, k]));"
+
+
+@dataclass(frozen=True)
+class Case:
+    strategy: str
+    terms: str
+    family: str
+    link: str | None = None
+
+
+CASES = {
+    "marginal nested": Case("marginal", "(x | a) + (1 | b)", "gaussian"),
+    "marginal crossed": Case("marginal", "(1 | a) + (x | c)", "gaussian"),
+    "transport gaussian": Case("transport", "(x | a)", "gaussian"),
+    "transport bernoulli": Case("transport", "(x | a) + (1 | b)", "bernoulli"),
+    "transport binomial": Case("transport", "(1 | a) + (1 | c)", "binomial"),
+    "transport probit": Case("transport", "(1 | a)", "bernoulli", "probit"),
+    "transport cloglog": Case("transport", "(1 | a)", "binomial", "cloglog"),
+    "transport poisson": Case("transport", "(1 | a)", "poisson"),
+    "quadrature bernoulli": Case("quadrature", "(1 | pair) + (x | b)", "bernoulli"),
+    "quadrature binomial": Case("quadrature", "(1 | pair)", "binomial"),
+    "plain gaussian": Case("plain", "(x | a)", "gaussian"),
+    "plain bernoulli": Case("plain", "(1 | a) + (1 | c)", "bernoulli"),
+    "plain binomial": Case("plain", "(1 | a)", "binomial"),
+    "plain poisson": Case("plain", "(1 | a)", "poisson"),
+}
+
+
+def template(case, engine):
+    """A task whose response is a stand-in. Its priors are given in full, since defaults depend on the response."""
+    rows = np.arange(72)
+    data = pd.DataFrame({"pair": rows // 2, "a": rows // 6, "b": rows // 18, "c": rows % 5, "n": 1 + rows % 4})
+    data = data.assign(x=np.random.default_rng(0).normal(size=72), y=rows % 2)
+    priors = {"Intercept": "normal(0, 0.7)", "b": "student_t(8, 0, 0.4)", "cov": "decov(2, 2, 3, 0.25)"}
+    priors |= {"sigma": "gamma(6, 6)"} if case.family == "gaussian" else {}
+    formula = f"{'y | trials(n)' if case.family == 'binomial' else 'y'} ~ x + {case.terms}"
+    settings = Settings(
+        0, chains=1, draws=DRAWS, warmup=200, thin=8, adapt_delta=0.9, engine=engine, strategy=case.strategy
+    )
+    return Task.checked(formula, data, settings, priors, family=case.family, link=case.link)
+
+
+def quantities(model, parameters):
+    predictor = Predictor(model, parameters, fitted_rows(model), Treatment.of(model), None)
+    draws = {name: v for name, v in named_draws(model, parameters).items() if "=" not in name or name.endswith("=0]")}
+    return draws | {"log-likelihood": row_log_likelihood(model, predictor, slice(None)).sum(axis=0)}
+
+
+def ranks(case, engine, seeds, is_broken, cores):
+    task, found, render = template(case, engine), [], tuned.render
+    if is_broken:
+        tuned.render = lambda *arguments, **shape: render(*arguments, **shape).replace(JACOBIAN_TERM, "")
+    try:
+        for seed in seeds:
+            truth = draw_from_priors(task.model, task.priors, 1, np.random.default_rng(seed))
+            predictor = Predictor(task.model, truth, fitted_rows(task.model), Treatment.of(task.model), seed)
+            model = replace(task.model, y=predictor.response(slice(0, 72))[:, 0])
+            drawn = replace(task, model=model, settings=replace(task.settings, seed=seed)).run(cores).parameters
+            true, posterior = quantities(model, truth), quantities(model, drawn)
+            found.append({name: int((posterior[name] < true[name]).sum()) for name in true})
+    finally:
+        tuned.render = render
+    return found
+
+
+def p_values(case, simulations, engine, workers, is_broken=False):
+    """For each quantity, of a chi-squared test that its ranks are uniform over eight bins."""
+    batches = [range(start, min(start + 50, simulations)) for start in range(0, simulations, 50)]
+    table = pd.concat(map(pd.DataFrame, workers.map([partial(ranks, case, engine, s, is_broken) for s in batches])))
+    return table.apply(lambda column: stats.chisquare(np.bincount(column * 8 // (DRAWS + 1), minlength=8)).pvalue)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
+    parser.add_argument("--simulations", type=int, default=400)
+    parser.add_argument("--engine", default="stanli")
+    parser.add_argument("--scheduler")
+    options = parser.parse_args()
+    workers, is_right = Workers(scheduler=options.scheduler), True
+    header("Case", "Quantities", "Smallest p", "Of", "Verdict")
+    for name, is_broken in [*((name, False) for name in options.cases), ("transport bernoulli", True)]:
+        found = p_values(CASES[name], options.simulations, options.engine, workers, is_broken)
+        passes = found.min() > FALSE_ALARMS / (len(found) * len(options.cases))
+        is_right &= passes != is_broken
+        label = name + ", less a Jacobian term" * is_broken
+        row(label, len(found), f"{found.min():.2g}", found.idxmin(), "uniform" if passes else "not uniform")
+    return 0 if is_right else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,101 @@
+"""Seconds for each step after the fit, through Python and the command line, on small and large inputs."""
+
+import argparse
+import resource
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import chdir
+
+import pandas as pd
+from matplotlib import pyplot
+
+import stanglm
+from benchmarks.suite import SUITE, figure, header, row, simulate, simulated
+
+CASES = {
+    "sleepstudy": (SUITE["sleepstudy"], "Days"),
+    "guImmun-3": (SUITE["guImmun-3"], "kid2p"),
+    "100,000 rows": (simulated("(x | g)", 100_000, 2_000, "gaussian", slope_sd=0.2, seed=31), "x"),
+}
+
+
+def seconds(step):
+    start = time.perf_counter()
+    step()
+    return time.perf_counter() - start
+
+
+def command(*arguments):
+    return lambda: subprocess.run([sys.executable, "-m", "stanglm", *arguments], check=True, capture_output=True)
+
+
+def timings(case, predictor):
+    data = case.data()
+    data.to_csv("data.csv", index=False)
+    fit = stanglm.fit(case.formula, data, seed=1, progress=False)
+    outer = min(fit._result.model.groups, key=lambda grouping: grouping.size).name
+    steps = {
+        "fit": lambda: fit.update(seed=2),
+        "print": lambda: repr(fit),
+        "tidy, with group effects": lambda: fit.tidy(("fixed", "ran_pars", "ran_vals")),
+        "fit_ml": lambda: stanglm.fit_ml(case.formula, data),
+        "compare_eb": lambda: stanglm.compare_eb(fit),
+        "predict": lambda: fit.predict(data),
+        "predict, marginal": lambda: fit.predict(data, groups="marginal"),
+        "predict, response": lambda: fit.predict(data, "response"),
+        "residuals": fit.residuals,
+        "conditional_effects": lambda: fit.conditional_effects(predictor),
+        "marginal_effects": lambda: fit.marginal_effects(predictor),
+        "ranks": lambda: fit.ranks(outer),
+        "bayes_r2": fit.bayes_r2,
+        "loo": fit.loo,
+        "loo by group": lambda: fit.loo(outer),
+        "plots: trace, mixing, caterpillar, check": lambda: [
+            draw().savefig("plot.png")
+            for draw in (fit.plot.trace, fit.plot.mixing, fit.plot.caterpillar, fit.plot.predictive_check)
+        ],
+        "table": lambda: stanglm.table(fit).to_latex(),
+        "report": lambda: fit.report("report.html"),
+        "save": lambda: fit.save("fit.nc"),
+        "load": lambda: stanglm.load("fit.nc"),
+        "stanglm --help": command("--help"),
+        "stanglm fit": command("fit", "data.csv", case.formula, "--seed", "1"),
+        "stanglm fit --out": command("fit", "data.csv", case.formula, "--seed", "1", "--out", "out"),
+        "stanglm fit --method ml": command("fit", "data.csv", case.formula, "--method", "ml"),
+        "stanglm predict": command("predict", "fit.nc", "data.csv"),
+    }
+    found = {name: figure(seconds(step)) for name, step in steps.items()}
+    pyplot.close("all")
+    return found | {"peak MB so far": figure(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024)}
+
+
+def reading():
+    simulate(1_000_000, 10_000, "gaussian", seed=32).to_csv("million.csv", index=False)
+    readers = {
+        "pandas.read_csv": lambda: pd.read_csv("million.csv"),
+        "read_table": lambda: stanglm.read_table("million.csv"),
+        "read_table, for a formula": lambda: stanglm.read_table("million.csv", formula="y ~ x + arm + (1 | g)"),
+    }
+    header("A million rows", "Seconds, best of 3")
+    for name, read in readers.items():
+        row(name, figure(min(seconds(read) for _ in range(3))))
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--cases", nargs="*", choices=CASES, default=list(CASES))
+    names, columns = parser.parse_args().cases, []
+    for name in names:
+        with tempfile.TemporaryDirectory() as folder, chdir(folder):
+            columns.append(timings(*CASES[name]))
+    header("Step", *names)
+    for step in columns[0] if columns else ():
+        row(step, *(column[step] for column in columns))
+    with tempfile.TemporaryDirectory() as folder, chdir(folder):
+        reading()
+
+
+if __name__ == "__main__":
+    main()

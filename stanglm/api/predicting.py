@@ -1,0 +1,138 @@
+"""What both kinds of fit predict."""
+
+from collections.abc import Mapping, Sequence
+from concurrent.futures import Executor
+from typing import Any
+
+import pandas as pd
+
+from stanglm.analysis import effects, prediction, questions
+from stanglm.analysis.prediction import Request
+from stanglm.analysis.predictor import Include
+from stanglm.analysis.results import Result
+from stanglm.analysis.summaries import Interval
+from stanglm.analysis.validation import Elpd, kfold
+from stanglm.api.data import load_table
+from stanglm.executors import Workers
+
+
+class Predictions:
+    """`groups` says what becomes of the group effects: each group's own ("conditional"), "zero" for the typical
+    group, or "marginal" for the average over the population of groups. `include` names the grouping factors, or
+    maps them to terms, that keep their own effects while the rest are zero or averaged over."""
+
+    _result: Result
+
+    def _new(self, newdata: Any) -> pd.DataFrame | None:
+        return None if newdata is None else load_table(newdata, [self._result.model.formula.text])
+
+    def predict(
+        self,
+        newdata: Any = None,
+        kind: str = "mean",
+        groups: str = "conditional",
+        *,
+        include: Include = None,
+        level: float = 0.95,
+        interval: str = "central",
+        seed: int | None = None,
+    ) -> pd.DataFrame:
+        """One row for each input row, on its index, and NaN where a value is missing.
+
+        `kind` is the "linear" predictor, the "mean" (a probability, for binomial models) or a new "response".
+        A group that was not fitted gets effects drawn from the population; `attrs["new_groups"]` counts them.
+
+        >>> ml.predict({"Days": [0, 9], "Subject": [308, 308]})["estimate"].round(1).tolist()
+        [253.7, 430.7]
+        """
+        return prediction.predict(
+            self._result, self._new(newdata), Request(kind, groups, include, seed), Interval(level, interval)
+        )
+
+    def predict_draws(
+        self,
+        newdata: Any = None,
+        kind: str = "mean",
+        groups: str = "conditional",
+        *,
+        include: Include = None,
+        draws: int | None = None,
+        seed: int | None = None,
+    ) -> pd.DataFrame:
+        """The draws behind `predict`, or `draws` of them: a row for each draw and a column for each input row.
+
+        >>> fb.predict_draws(kind="response", draws=50).shape
+        (50, 180)
+        """
+        return prediction.prediction_draws(
+            self._result, self._new(newdata), Request(kind, groups, include, seed), draws
+        )
+
+    def residuals(self, kind: str = "response") -> pd.Series:
+        """On the "response" scale (a proportion, for binomial models), or as "pearson" or "deviance" residuals.
+
+        >>> print(ml.residuals().iloc[0].round(1))
+        -4.1
+        """
+        return prediction.residuals(self._result, kind)
+
+    def conditional_effects(
+        self,
+        predictors: Sequence[str] | str,
+        at: Mapping[str, Any] | None = None,
+        groups: str = "zero",
+        level: float = 0.95,
+    ) -> pd.DataFrame:
+        """The mean over a grid of one or two predictors. The others stay at their means or first levels, or `at`.
+
+        >>> ml.conditional_effects("Days", at={"Days": [0, 9]})["estimate"].round(1).tolist()
+        [251.4, 345.6]
+        """
+        return effects.conditional_effects(self._result, predictors, at, Request(groups=groups), Interval(level))
+
+    def marginal_effects(
+        self, predictor: str, values: Sequence[Any] | None = None, groups: str = "marginal", level: float = 0.95
+    ) -> pd.DataFrame:
+        """The change in the mean, averaged over the fitted rows: per unit, or from the first value to each other.
+
+        >>> print(ml.marginal_effects("Days", [0, 7]).loc[0, "estimate"].round(1))
+        73.3
+        """
+        return effects.marginal_effects(self._result, predictor, values, Request(groups=groups), Interval(level))
+
+    def ranks(self, group: str | None = None, term: str | None = None, level: float = 0.95) -> pd.DataFrame:
+        """Each group's mean rank, with an interval and its chances of being highest and lowest. Rank 1 is highest.
+
+        >>> ml.ranks(term="Days").index[0]
+        '308'
+        """
+        return questions.ranks(self._result, group, term, Interval(level))
+
+    def difference(
+        self, first: object, second: object, group: str | None = None, term: str | None = None, level: float = 0.95
+    ) -> pd.Series:
+        """One group's effect less another's, and the probability that this is positive.
+
+        >>> print(ml.difference(308, 309, term="Days")["estimate"].round(1))
+        17.8
+        """
+        return questions.difference(self._result, first, second, group, term, Interval(level))
+
+    def kfold(
+        self,
+        folds: int = 10,
+        group: str | None = None,
+        seed: int = 0,
+        *,
+        workers: int | None = None,
+        scheduler: str | None = None,
+        executor: Executor | None = None,
+    ) -> Elpd:
+        """Cross-validation by refitting, leaving out rows or a factor's whole groups.
+
+        The refits run on local `workers`, a Dask `scheduler` or any `executor`, with the same result on each.
+
+        >>> len(ml.kfold(6, group="Subject", workers=1).pointwise)
+        18
+        """
+        return kfold(self._result, folds, group, seed, Workers(workers, scheduler, executor))

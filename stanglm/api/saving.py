@@ -1,0 +1,25 @@
+"""Opening a saved fit."""
+
+from pathlib import Path
+
+from stanglm.analysis.results import BayesResult
+from stanglm.analysis.storage import load_result
+from stanglm.api.bayes_fit import BayesFit
+from stanglm.api.ml_fit import MLFit
+from stanglm.files import StrPath
+
+
+def load(path: StrPath) -> BayesFit | MLFit:
+    """Opens a fit that `save` wrote, or the one in a folder of results. It needs neither the data nor Stan.
+
+    >>> ml.save("sleep.nc")
+    >>> stanglm.load("sleep.nc").loglik == ml.loglik
+    True
+    """
+    result, about = load_result(Path(path, "fit.nc") if Path(path).expanduser().is_dir() else path)
+    model = result.model
+    declared = {"family": model.family.name, "link": model.family.link, "success": model.success}
+    if isinstance(result, BayesResult):
+        arguments = declared | result.settings.affecting_draws() | {"priors": result.priors.given}
+        return BayesFit(result, about, model.frame, arguments)
+    return MLFit(result, about, model.frame, declared | vars(result.options))

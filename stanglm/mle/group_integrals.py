@@ -1,0 +1,66 @@
+"""Each outermost group's likelihood with all its effects integrated out, for many draws of the other parameters."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from stanglm.mle.design import Design
+from stanglm.mle.nodes import Nodes, add_nodes, fewest_nodes, is_affordable
+from stanglm.mle.quadrature import QuadratureLikelihood, node_count
+from stanglm.model.arrays import Array, blocks_of
+from stanglm.model.model import Model
+from stanglm.model.parameters import Parameters
+from stanglm.parallel import thread_map
+
+_CELLS = 500_000_000
+_FEWEST_DRAWS = 800
+
+
+def group_log_integrals(model: Model, nest: list[int], parameters: Parameters, rest: Callable[[Array], Array]) -> Array:
+    """(groups of the last of `nest`, draws). `nest` lists nested groupings from the inside out.
+
+    `rest` gives the remainder of the linear predictor at the chosen draws. A costly integral uses evenly spaced draws.
+    """
+
+    def stacked(draws: Array) -> Design:
+        return _stacked(model, nest, parameters, draws, rest(draws))
+
+    def integrals(design: Design, nodes: Nodes) -> Array:
+        likelihood = QuadratureLikelihood(design, nodes)
+        return likelihood.conditional(likelihood.modes(np.eye(design.width), np.zeros(0))).log_integrals
+
+    trial = stacked(np.linspace(0, parameters.count - 1, 3).astype(int))
+    nodes = (1,) * len(nest)  # exact for Gaussian data
+    if not model.family.has_sigma and is_affordable(trial, fewest_nodes(trial)):
+        nodes = add_nodes(trial, fewest_nodes(trial), lambda n: integrals(trial, n), _agree)[0]
+    count = min(max(_CELLS // (model.nobs * node_count(trial, nodes)), _FEWEST_DRAWS), parameters.count)
+    draws, outer = np.linspace(0, parameters.count - 1, count).astype(int), model.groups[nest[-1]]
+    blocks = blocks_of(count, model.nobs * int(np.sqrt(node_count(trial, nodes))), 2**17)
+    values = np.concatenate(thread_map(lambda block: integrals(stacked(draws[block]), nodes), blocks))
+    constants = np.bincount(outer.codes, model.family.constant(model.y, model.trials))[:, None]
+    return values.reshape(count, -1).T + constants - np.outer(np.bincount(outer.codes), np.log(parameters.sigma[draws]))
+
+
+def _agree(coarse: Array, fine: Array) -> bool:
+    return bool(np.abs(coarse - fine).mean() < 0.003 and np.abs(coarse - fine).max() < 0.03)
+
+
+def _stacked(model: Model, nest: list[int], parameters: Parameters, draws: Array, rest: Array) -> Design:
+    """One copy of the data for each draw, rescaled so that sigma is one and the effects are standard normal."""
+    sigma, groups = parameters.sigma[draws], []
+    for group in nest:
+        grouping = model.groups[group]
+        Z = np.einsum("ia,aks->sik", grouping.Z, parameters.roots[group][:, :, draws] / sigma)
+        codes = grouping.codes + grouping.size * np.arange(len(draws))[:, None]
+        groups.append(replace(grouping, keys=grouping.keys * len(draws), codes=codes.ravel(), Z=np.vstack(Z)))
+    copies = replace(
+        model.at_beta(np.zeros(model.X.shape[1])),
+        family=replace(model.family, latent_variance=lambda mean: 1.0),
+        y=(model.y / sigma[:, None]).ravel(),
+        trials=np.tile(model.trials, len(draws)),
+        offset=(rest / sigma).T.ravel(),
+        X=np.empty((rest.size, 0)),
+        groups=tuple(groups),
+    )
+    return Design(copies, [np.eye(len(grouping.columns)) for grouping in groups])

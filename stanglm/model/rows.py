@@ -1,0 +1,111 @@
+"""Rows to predict, encoded as the fitted ones were."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from stanglm.errors import StanglmError
+from stanglm.model.arrays import Array
+from stanglm.model.columns import NUMBER, as_labels
+from stanglm.model.expressions import Evaluator
+from stanglm.model.formula import Formula
+from stanglm.model.groups import Grouping, Key, group_keys
+from stanglm.model.model import Model, formula_columns, total_offset
+from stanglm.model.response import whole_numbers
+
+
+@dataclass(frozen=True, eq=False)
+class GroupRows:
+    Z: Array
+    #: Codes past the fitted groups' stand for `new_keys`. None where the rows' groups are not needed.
+    codes: Array | None = None
+    new_keys: tuple[Key, ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    index: pd.Index
+    #: The arrays hold only these rows: those with no missing value.
+    is_used: Array
+    X: Array
+    offset: Array
+    trials: Array
+    groups: tuple[GroupRows, ...]
+
+    def on_index(self, values: Array) -> Array:
+        whole = np.full((len(self.index), *values.shape[1:]), np.nan)
+        whole[self.is_used] = values
+        return whole
+
+
+def fitted_rows(model: Model) -> Rows:
+    groups = tuple(GroupRows(grouping.Z, grouping.codes) for grouping in model.groups)
+    return Rows(model.index, model.is_used, model.X, model.offset, model.trials, groups)
+
+
+def coded_rows(fitted: Grouping, Z: Array, keys: tuple[Key, ...], codes: Array) -> GroupRows:
+    """Matches groups by their labels."""
+    known = {key: code for code, key in enumerate(fitted.keys)}
+    new_keys = tuple(key for key in keys if key not in known)
+    known |= {key: code for code, key in enumerate(new_keys, fitted.size)}
+    return GroupRows(Z, np.array([known[key] for key in keys])[codes], new_keys)
+
+
+def new_rows(model: Model, table: pd.DataFrame, identified: Collection[int], needs_trials: bool) -> Rows:
+    """The table need name the groups only of the `identified` groupings."""
+    formula, group_names = model.formula, [n for g in identified for v in model.groups[g].variables for n in v.names]
+    needs_trials = needs_trials and model.family.outcome == "trials" and model.success is None
+    names = dict.fromkeys([*formula.predictor_names, *group_names, *(_trial_names(formula, table) * needs_trials)])
+    columns = formula_columns(table, names)
+    for name in columns.columns.intersection(model.frame.columns):
+        columns[name] = _like(model.frame[name], columns[name])
+    is_used = columns.notna().all(axis=1).to_numpy()
+    if not is_used.any():
+        nothing = tuple(GroupRows(grouping.Z[:0], grouping.codes[:0]) for grouping in model.groups)
+        return Rows(table.index, is_used, model.X[:0], model.offset[:0], model.trials[:0], nothing)
+    evaluate, groups = Evaluator(columns[is_used], model.state), []
+    for position, grouping in enumerate(model.groups):
+        Z = np.hstack([encoding.matrix(evaluate) for encoding in grouping.encodings])
+        is_named = position in identified
+        groups.append(coded_rows(grouping, Z, *group_keys(grouping.variables, evaluate)) if is_named else GroupRows(Z))
+    trials = _trials(formula, evaluate) if needs_trials else np.ones(is_used.sum())
+    return Rows(
+        table.index, is_used, model.fixed.matrix(evaluate), total_offset(formula, evaluate), trials, tuple(groups)
+    )
+
+
+def _like(fitted: pd.Series, new: pd.Series) -> pd.Series:
+    """An ID is the same whether it comes as 100000, 100000.0 or "100000"."""
+    if fitted.dtype.kind in "if" and new.dtype.kind not in "ifb":
+        if all(map(NUMBER.fullmatch, as_labels(new).categories)):
+            return pd.to_numeric(new.astype("string"))
+    elif fitted.dtype.kind not in "ifb" and new.dtype.kind in "if":
+        labels = set(as_labels(fitted).categories)
+        by_value = {float(label): label for label in sorted(labels) if NUMBER.fullmatch(label)}
+        for label in as_labels(new).categories.difference(list(labels)):
+            if float(label) in by_value and abs(float(label)) < 2**53:
+                raise StanglmError(
+                    f"{new.name} is the number {label} here, but the model was fitted to the label "
+                    f"{by_value[float(label)]!r}. Read that column as text."
+                )
+    return new
+
+
+def _trial_names(formula: Formula, table: pd.DataFrame) -> list[str]:
+    if formula.trials:
+        return formula.trials.names
+    return [name for name in formula.response.names if name in table and table[name].notna().any()]
+
+
+def _trials(formula: Formula, evaluate: Evaluator) -> Array:
+    if formula.trials:
+        return whole_numbers(formula.trials.text, evaluate.numbers(formula.trials), evaluate)
+    # In cbind(s, n - s) the total does not depend on s, so new rows need not have it.
+    absent = [name for name in formula.response.names if name not in evaluate.frame]
+    stand_ins = (Evaluator(evaluate.frame.assign(**dict.fromkeys(absent, value)), evaluate.state) for value in (0, 1))
+    first, second = (stand_in(formula.response).sum(axis=1) for stand_in in stand_ins)
+    if not np.allclose(first, second):
+        raise StanglmError(f"New counts need the number of trials, and so the columns of {formula.response.text}.")
+    return whole_numbers(formula.response.text, first, evaluate)

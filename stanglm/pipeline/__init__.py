@@ -1,0 +1,1 @@
+"""A study of many fits, described in one TOML file."""

@@ -1,0 +1,1 @@
+"""Each plot draws on an empty matplotlib figure, and sizes it."""

@@ -1,0 +1,85 @@
+"""From a result to each plot's inputs."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import pandas as pd
+from matplotlib.figure import Figure
+
+from stanglm.analysis import effects
+from stanglm.analysis.empirical_bayes import conditional_density
+from stanglm.analysis.prediction import Request, prediction_draws
+from stanglm.analysis.predictor import Predictor, Treatment
+from stanglm.analysis.results import MLResult, Result
+from stanglm.analysis.structure import find_column, find_grouping, find_level
+from stanglm.analysis.summaries import Interval
+from stanglm.analysis.tidy import tidy
+from stanglm.errors import StanglmError
+from stanglm.model.rows import fitted_rows
+from stanglm.report.plots import checks, empirical_bayes, estimates
+
+_SIMULATED_CELLS = 20_000_000
+
+
+def predictive_check(figure: Figure, result: Result, group: str | None) -> None:
+    model = result.model
+    grouping = None if group is None else model.groups[find_grouping(model, group)]
+    count = max(20, min(400, _SIMULATED_CELLS // model.nobs))
+    simulated = prediction_draws(result, None, Request("response"), count).to_numpy().T[model.is_used]
+    if grouping:
+        checks.by_group(figure, model, grouping, simulated)
+    else:
+        some = result.parameters.select(slice(None, None, max(1, result.parameters.count // 20)))
+        linear = Predictor(model, some, fitted_rows(model), Treatment.of(model, "zero"), None).linear(slice(None))
+        checks.overall(figure, model, simulated, linear.mean(axis=1))
+
+
+def of_groups(table: pd.DataFrame, result: Result, group: str | None, term: str | None) -> pd.DataFrame:
+    """The rows of one grouping or term, or all."""
+    if not result.model.groups:
+        raise StanglmError("This model has no group effects.")
+    if group is not None or term is not None:
+        grouping = result.model.groups[find_grouping(result.model, group)]
+        terms = grouping.columns if term is None else [grouping.columns[find_column(grouping, term)]]
+        table = table[(table["group"] == grouping.name) & table["term"].isin(terms)]
+    return table
+
+
+def one_effect(
+    figure: Figure, fb: Result, ml: MLResult, table: pd.DataFrame, level: object, group: str | None, term: str | None
+) -> None:
+    grouping = fb.model.groups[position := find_grouping(fb.model, group)]
+    column, code = find_column(grouping, term), find_level(grouping, level)
+    row = table.set_index(["group", "level", "term"], drop=False).xs(
+        (grouping.name, grouping.levels[code], grouping.columns[column])
+    )
+    density = conditional_density(ml, level, group, term)
+    empirical_bayes.one_group(figure, fb.parameters.effects[position][column, code], density, row, 0.95)
+
+
+def caterpillar(figure: Figure, result: Result, group: str | None, term: str | None, level: float) -> None:
+    table = tidy(result, "ran_vals", Interval(level), with_details=False)
+    estimates.caterpillar(figure, of_groups(table, result, group, term), level)
+
+
+def conditional_effects(
+    figure: Figure,
+    result: Result,
+    predictors: Sequence[str] | str,
+    at: Mapping[str, Any] | None,
+    groups: str,
+    level: float,
+) -> None:
+    model, names = result.model, [predictors] if isinstance(predictors, str) else list(predictors)
+    if any(name not in names and pd.api.types.is_list_like(value) for name, value in (at or {}).items()):
+        raise StanglmError("In a plot, `at` holds each other predictor at one value.")
+    table = effects.conditional_effects(result, names, at, Request(groups=groups), Interval(level))
+    response = model.formula.response.label
+    outcome = (
+        f"Probability of {f'{response} = {model.success}' if model.success else 'success'}"
+        if model.family.is_binomial
+        else f"Mean {response}"
+    )
+    estimates.conditional_effects(
+        figure, table, len(names), effects.discrete_values(model, names[0]) is not None, outcome
+    )

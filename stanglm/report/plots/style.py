@@ -1,0 +1,52 @@
+"""What the plots share."""
+
+import math
+import textwrap
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+from scipy import ndimage
+
+from stanglm.model.arrays import Array
+
+# Okabe and Ito's colours, which stay distinct under colour blindness.
+BLUE, ORANGE, GREEN, PINK, GREY, INK = "#0072B2", "#D55E00", "#009E73", "#CC79A7", "#9A9A9A", "#222222"
+COLOURS = (BLUE, ORANGE, GREEN, PINK, "#E69F00", "#56B4E9", INK)
+
+
+def text(label: object, width: int = 40) -> str:
+    """A label from the data, with its dollars kept from matplotlib's mathematics."""
+    return textwrap.fill(str(label), width, max_lines=3).replace("$", r"\$")
+
+
+def panels(figure: Figure, count: int, columns: int = 3, width: float = 3.2, height: float = 2.4) -> list[Any]:
+    columns = min(columns, count)
+    rows = math.ceil(count / columns)
+    figure.set_layout_engine("constrained")
+    figure.set_size_inches(width * columns, height * rows)
+    axes = [figure.add_subplot(rows, columns, position + 1) for position in range(count)]
+    for panel in axes:
+        panel.spines[["top", "right"]].set_visible(False)
+        panel.tick_params(labelsize=8)
+        for label in (panel.xaxis.label, panel.yaxis.label):
+            label.set_fontsize(9)
+    return axes
+
+
+def title(panel: Any, label: object) -> None:
+    panel.set_title(text(label), fontsize=9, loc="left")
+
+
+def legend(panel: Any, **options: Any) -> None:
+    panel.legend(frameon=False, fontsize=8, title_fontsize=8, **options)
+
+
+def density(draws: Array, points: int = 200, limits: tuple[float, float] | None = None) -> tuple[Array, Array]:
+    """A kernel estimate, reflected at its ends so that it stays true at a boundary such as an SD's zero."""
+    low, high = limits or np.quantile(draws, [0.0005, 0.9995])
+    counts, edges = np.histogram(draws, points, (low, high))
+    step = edges[1] - edges[0]
+    spread = min(draws.std(), np.subtract(*np.quantile(draws, [0.75, 0.25])) / 1.34) or step
+    smooth = ndimage.gaussian_filter1d(counts / (len(draws) * step), 1.06 * spread * len(draws) ** -0.2 / step)
+    return edges[:-1] + step / 2, smooth

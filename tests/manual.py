@@ -1,0 +1,74 @@
+"""Runs the code in the manual. `python -m tests.manual` also rewrites its output and figures.
+
+A `text` block holds the output of the block before it. A `toml` block is written to the file that its first line names.
+"""
+
+import io
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+import tempfile
+import types
+from contextlib import chdir, redirect_stdout
+from pathlib import Path
+from unittest import mock
+
+from distributed import LocalCluster
+
+from stanglm.cli import main
+from tests.support import ROOT
+
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("examples/*.md"))]
+BLOCK = re.compile(r"^```(\w+)\n(.*?)^```$", re.DOTALL | re.MULTILINE)
+
+
+class LocalStandIn(LocalCluster):
+    """Takes the place of SLURMCluster, which needs a SLURM."""
+
+    def __init__(self, **_):
+        super().__init__(n_workers=0, threads_per_worker=1, host="127.0.0.1", dashboard_address="127.0.0.1:0")
+
+    def scale(self, n=0, jobs=0):
+        return super().scale(n + jobs)
+
+
+def run_command(line):
+    program, *arguments = shlex.split(line, comments=True)
+    if program == "make":  # these run the tests themselves, or take an hour
+        subprocess.run(["make", "--dry-run", *arguments], cwd=ROOT, check=True, capture_output=True)
+    else:
+        assert (program, main(arguments)) == ("stanglm", 0), line
+
+
+def with_fresh_output(page, folder):
+    shutil.copytree(ROOT / "stanglm/datasets", folder / "stanglm/datasets")
+    shutil.copytree(ROOT / "examples", folder / "examples", ignore=shutil.ignore_patterns("*.png"))
+    namespace, outputs = {}, []
+
+    def run(block):
+        language, code = block.groups()
+        if language == "text":
+            return f"```text\n{outputs[-1]}```"
+        with redirect_stdout(io.StringIO()) as output:
+            if language == "python":
+                exec(compile(code, str(page), "exec"), namespace)
+            elif language == "toml":
+                Path(code.splitlines()[0].removeprefix("# ")).write_text(code)
+            else:
+                for line in code.splitlines():
+                    run_command(line)
+        outputs.append("".join(f"{line.rstrip()}\n" for line in output.getvalue().splitlines()))
+        return block[0]
+
+    sys.modules.setdefault("dask_jobqueue", types.ModuleType("dask_jobqueue"))
+    with chdir(folder), mock.patch("dask_jobqueue.SLURMCluster", LocalStandIn, create=True):
+        return BLOCK.sub(run, page.read_text())
+
+
+if __name__ == "__main__":
+    for page in [ROOT / name for name in sys.argv[1:]] or PAGES:
+        with tempfile.TemporaryDirectory() as scratch:
+            page.write_text(with_fresh_output(page, Path(scratch)))
+            shutil.copytree(Path(scratch, "examples/figures"), ROOT / "examples/figures", dirs_exist_ok=True)

@@ -1,0 +1,62 @@
+import doctest
+import inspect
+import pathlib
+import re
+from collections import Counter
+
+import pytest
+from matplotlib import pyplot
+
+import stanglm
+from stanglm.api import base_fit, bayes_fit, comparing, data, ml_fit, plotting, predicting, saving
+from stanglm.bayes.settings import Settings
+from tests.manual import BLOCK, PAGES, with_fresh_output
+from tests.support import ROOT, dataset
+
+
+@pytest.fixture(autouse=True)
+def without_compiling(monkeypatch):
+    check = Settings.__post_init__
+    monkeypatch.setattr(
+        Settings, "__post_init__", lambda self: check(self) or object.__setattr__(self, "engine", "stanli")
+    )
+    yield
+    pyplot.close("all")
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+def test_the_manual_runs_and_shows_its_output(page, tmp_path):
+    """Draws differ between engines and processors, so the words are compared, and the other tests check the numbers."""
+    shown, fresh = (BLOCK.findall(text) for text in (page.read_text(), with_fresh_output(page, tmp_path)))
+    for (_, old), (_, new) in zip(shown, fresh, strict=True):
+        old_words, new_words = (Counter(re.findall(r"[A-Za-z_]{2,}", text)) for text in (old, new))
+        assert old.strip()
+        assert set(old_words - new_words) <= {"CmdStan", "native", "divergence", "divergences"}
+    for link in re.findall(r"\]\(([^)#]+)", page.read_text()):
+        assert (page.parent / link).exists()
+
+
+@pytest.mark.parametrize("module", [base_fit, bayes_fit, comparing, data, ml_fit, plotting, predicting, saving])
+def test_docstring_examples(module, sleep_fb, sleep_ml, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = {
+        "stanglm": stanglm,
+        "pathlib": pathlib,
+        "fb": sleep_fb,
+        "ml": sleep_ml,
+        "sleepstudy": dataset("sleepstudy"),
+    }
+    failed, attempted = doctest.testmod(module, globs=names)
+    assert attempted
+    assert not failed
+
+
+def test_every_public_function_has_an_example():
+    public = [getattr(stanglm, name) for name in stanglm.__all__]
+    methods = [
+        method
+        for kind in (stanglm.BayesFit, stanglm.MLFit, plotting.Plots)
+        for name, method in inspect.getmembers(kind)
+        if not name.startswith("_")
+    ]
+    assert [f.__name__ for f in filter(inspect.isfunction, public + methods) if ">>>" not in (f.__doc__ or "")] == []

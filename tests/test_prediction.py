@@ -1,0 +1,187 @@
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import integrate, special, stats
+
+import stanglm
+from stanglm import StanglmError
+from stanglm.model.families import FAMILIES
+from tests.support import dataset, quick_fit, reference, simulated
+
+DATA = simulated().assign(id=lambda data: data.a + 100_000)
+FORMULA = "y ~ scale(poly(x, 2)) + I(w - mean(w)) + f + offset(shift) + (w | id)"
+
+
+@pytest.fixture(scope="module", params=[quick_fit, stanglm.fit_ml])
+def fit(request):
+    return request.param(FORMULA, DATA.assign(y=DATA.y.mask(DATA.index == 5)))
+
+
+@pytest.fixture(scope="module")
+def binary():
+    return quick_fit("yes ~ x + f + (1 | b/f)", DATA)
+
+
+def test_a_row_gets_its_fitted_value_whatever_comes_with_it(fit):
+    fitted = fit.predict()
+    assert fitted.index.equals(DATA.index)
+    assert fitted.loc[5].isna().all()
+    pd.testing.assert_frame_equal(fit.predict(DATA[7:8].drop(columns="y")), fitted[7:8])
+    fewer = DATA[DATA.f != "p"][10:]
+    pd.testing.assert_frame_equal(
+        fit.predict(fewer.astype({"f": pd.CategoricalDtype(["r", "q"])})), fitted.loc[fewer.index]
+    )
+    np.testing.assert_allclose(fit.residuals(), DATA.y - fitted.estimate, atol=1e-9)
+
+
+def test_an_unseen_level_of_a_fixed_factor_is_an_error(fit):
+    with pytest.raises(StanglmError, match="f is 'z'"):
+        fit.predict(DATA.assign(f="z"))
+
+
+@pytest.mark.parametrize("kind", [float, str, lambda value: f"{value}.0"])
+def test_an_id_is_the_same_in_any_type(fit, kind):
+    pd.testing.assert_frame_equal(fit.predict(DATA.assign(id=DATA.id.map(kind))), fit.predict(DATA))
+
+
+def test_a_shuffled_index_and_a_blank_are_kept(fit):
+    new = DATA.sample(9, random_state=0).set_axis(list("aabcdefgh"))
+    new.loc["c", "x"] = np.nan
+    predicted = fit.predict(new, "response")
+    assert predicted.index.equals(new.index)
+    assert predicted.isna().all(axis=1).tolist() == (new.index == "c").tolist()
+    assert fit.predict(new.assign(x=np.nan)).isna().all().all()
+
+
+def test_the_offset_adds_exactly(fit):
+    raised = fit.predict(DATA.assign(shift=DATA["shift"] + 1), "linear") - fit.predict(DATA, "linear")
+    np.testing.assert_allclose(raised, [[1, 0, 1, 1]] * 240, atol=1e-9)
+
+
+def test_new_groups_have_one_effect_each_from_the_population(fit, capsys):
+    new = DATA.iloc[[0] * 4].assign(id=[1, 1, 2, 2], w=0.0).reset_index(drop=True)
+    effects = fit.predict_draws(new, "linear") - fit.predict_draws(new, "linear", "zero")
+    assert effects[0].equals(effects[1])
+    assert abs(effects[0].corr(effects[2])) < 4 / np.sqrt(4000)
+    sds = np.sqrt(fit._result.draws.covariances[0][0, 0])
+    assert stats.kstest(effects[0] / sds, "norm").pvalue > 0.001
+    assert fit.predict(new).attrs["new_groups"] == {"id": 2}
+    assert "2 new groups of id" in capsys.readouterr().err
+
+
+def test_a_new_child_keeps_its_known_parent(binary):
+    data = DATA[(DATA.b != 2) | (DATA.f != "q")]
+    fit, new = binary.update(data=data), pd.DataFrame({"x": 0, "f": ["q", "q"], "b": [2, 99]})
+    assert fit.predict(new).attrs["new_groups"] == {"f:b": 2, "b": 1}
+    parents = fit.predict_draws(new, "linear", include=["b"]) - fit.predict_draws(new, "linear", "zero")
+    np.testing.assert_allclose(parents[0], fit.draws("(Intercept)[b=2]").iloc[:, 0], atol=1e-12)
+
+
+def test_draws_follow_from_the_parameters(sleep_fb):
+    draws, new = sleep_fb.draws(pattern=""), {"Days": [4], "Subject": [310]}
+    fixed, slope = draws["(Intercept)"] + 4 * draws["Days"], 4 * draws["Days[Subject=310]"]
+    mean = (fixed + slope + draws["(Intercept)[Subject=310]"]).to_numpy()
+    np.testing.assert_allclose(sleep_fb.predict_draws(new)[0], mean)
+    np.testing.assert_allclose(sleep_fb.predict_draws(new, include={"Subject": ["Days"]})[0], fixed + slope)
+    np.testing.assert_allclose(sleep_fb.predict({"Days": [4]}, groups="zero").iloc[0, :2], [fixed.mean(), fixed.std()])
+    noise = (sleep_fb.predict_draws(new, "response")[0] - mean) / draws["sd__Observation[Residual]"].to_numpy()
+    assert stats.kstest(noise, "norm").pvalue > 0.001
+
+
+def test_ml_intervals_carry_the_joint_uncertainty(sleep_ml):
+    own = sleep_ml.predict({"Days": [0], "Subject": [308]}).iloc[0]
+    expected = sleep_ml.coef().iloc[0]
+    assert own.estimate == pytest.approx(expected.estimate)
+    assert own.std_error == pytest.approx(expected.std_error, rel=4 / np.sqrt(8000))
+    assert sleep_ml.predict({"Days": [0]}, groups="zero").std_error[0] == pytest.approx(
+        sleep_ml.fixef().std_error.iloc[0]
+    )
+
+
+def test_ml_draws_of_crossed_effects_have_their_variances():
+    fit = stanglm.fit_ml("yes ~ 0 + (1 | a) + (w | c)", DATA)
+    spreads = np.concatenate([effects.std(axis=2).ravel() for effects in fit._result.draws.effects])
+    np.testing.assert_allclose(spreads, fit.ranef().std_error, rtol=4.5 / np.sqrt(8000))
+
+
+@pytest.mark.parametrize("family", FAMILIES, ids=lambda family: f"{family.name}-{family.link}")
+@pytest.mark.parametrize("sd", [0.3, 2.5])
+def test_population_means_are_the_integrals(family, sd):
+    expected = integrate.quad(
+        lambda b: family.inverse_link(np.array(b - 1)) * stats.norm.pdf(b, 0, sd), -40, 40, points=[0]
+    )[0]
+    assert family.marginal_mean(np.array([-1.0]), np.array([sd**2]))[0] == pytest.approx(expected, rel=1e-4)
+
+
+def test_the_population_average_is_that_over_new_groups(binary):
+    new = pd.DataFrame({"x": 6, "f": "p", "b": range(100, 300)})
+    over_groups = binary.predict_draws(new).mean()
+    marginal = binary.predict(new[:1].drop(columns="b"), groups="marginal").estimate[0]
+    assert marginal == pytest.approx(over_groups.mean(), abs=4 * over_groups.sem())
+    assert marginal < binary.predict(new[:1], groups="zero").estimate[0]
+
+
+def test_new_counts_need_only_the_trials():
+    fit = stanglm.fit_ml("cbind(k, n - k) ~ x + (1 | a)", DATA)
+    new = {"x": [3], "a": [0], "n": [1000]}
+    assert fit.predict(new, "response").estimate[0] == pytest.approx(1000 * fit.predict(new).estimate[0])
+    with pytest.raises(StanglmError, match="number of trials"):
+        fit.predict({"x": [3], "a": [0]}, "response")
+
+
+def test_residuals_add_up_to_the_deviance_and_pearsons_statistic():
+    data = dataset("UCBadmit")
+    fit = stanglm.fit_ml("cbind(admit, reject) ~ male + dept", data)
+    saturated = stats.binom.logpmf(data.admit, data.applications, data.admit / data.applications).sum()
+    assert (fit.residuals("deviance") ** 2).sum() == pytest.approx(2 * (saturated - fit.loglik))
+    expected = np.outer([1, 0], data.applications) + np.outer([-1, 1], data.applications * fit.predict().estimate)
+    assert (fit.residuals("pearson") ** 2).sum() == pytest.approx(
+        stats.chisquare([data.reject, data.admit], expected, axis=None).statistic
+    )
+
+
+def test_predictions_that_rest_on_separation_have_no_interval():
+    fit = stanglm.fit_ml("yes ~ f + (1 | a)", DATA.assign(yes=np.where(DATA.f == "p", 1, DATA.yes)))
+    assert fit.predict().std_error.isna().equals(DATA.f == "p")
+
+
+def test_the_published_contrast_of_probabilities():
+    case = reference("published")["bayes"]["ucb1"]
+    found = quick_fit(case["formula"], dataset("UCBadmit"), priors=case["priors"]).marginal_effects("male").iloc[0]
+    assert found.contrast == "1 - 0"
+    expected = list(case["male_minus_female_probability_quantiles"].values())
+    assert [found.conf_low, found["median"], found.conf_high] == pytest.approx(expected, abs=0.15 * found.std_error)
+
+
+def test_marginal_effects_are_average_slopes():
+    fit = stanglm.fit_ml("k | trials(n) ~ x + f", DATA)
+    p, slope = fit.predict().estimate, fit.fixef().estimate["x"]
+    assert fit.marginal_effects("x").estimate[0] == pytest.approx(np.average(slope * p * (1 - p), weights=DATA.n))
+    means = [np.average(fit.predict(DATA.assign(f=level)).estimate, weights=DATA.n) for level in "pqr"]
+    np.testing.assert_allclose(fit.marginal_effects("f").estimate, np.subtract(means[1:], means[0]))
+    grid = fit.conditional_effects(["x", "f"])
+    assert len(grid) == 300
+    assert grid.estimate[0] == pytest.approx(special.expit(fit.fixef().estimate.iloc[0] + slope * DATA.x.min()))
+
+
+def test_hypotheses_ranks_and_differences(sleep_fb):
+    draws = sleep_fb.draws(pattern="")
+    answer = sleep_fb.hypothesis("2 * Days > Intercept / 12")
+    gap = 2 * draws["Days"] - draws["(Intercept)"] / 12
+    assert [answer.estimate, answer.probability] == pytest.approx([gap.mean(), (gap > 0).mean()])
+    with pytest.raises(StanglmError, match="probability zero"):
+        sleep_fb.hypothesis("Days == 0")
+    slopes = draws.filter(like="Days[Subject=")
+    ranks = sleep_fb.ranks(term="Days")
+    assert ranks.loc["330", "estimate"] == pytest.approx(
+        slopes.rank(axis=1, ascending=False)["Days[Subject=330]"].mean()
+    )
+    assert ranks.p_highest.sum() == pytest.approx(1)
+    higher = (slopes["Days[Subject=308]"] > slopes["Days[Subject=337]"]).mean()
+    assert sleep_fb.difference(308, "337", term="Days").probability == pytest.approx(higher)
+
+
+def test_bayes_r2(sleep_fb):
+    explained = sleep_fb.predict_draws().var(axis=1).to_numpy()
+    expected = explained / (explained + sleep_fb.draws("sd__Observation[Residual]").to_numpy()[:, 0] ** 2)
+    assert sleep_fb.bayes_r2().estimate == pytest.approx(expected.mean())

@@ -1,0 +1,109 @@
+import io
+import re
+from xml.etree import ElementTree
+
+import matplotlib
+import numpy as np
+import pandas as pd
+import pytest
+from bs4 import BeautifulSoup
+from matplotlib import pyplot
+
+import stanglm
+from tests.support import dataset, quick_fit, reference, simulated
+
+DATA = simulated()
+HOSTILE = r"=<img src=x></script>$\frac$ & 50%_|*"
+
+
+@pytest.fixture(autouse=True)
+def close_figures():
+    yield
+    pyplot.close("all")
+
+
+@pytest.fixture(scope="module")
+def labelled():
+    data = DATA.assign(f=DATA.f.replace("q", "z" + HOSTILE), c=DATA.c.astype(str).replace("0", HOSTILE))
+    return quick_fit("y ~ f + x + (1 | c)", data)
+
+
+def test_the_published_table():
+    case = reference("lme4")["cases"]["gu4_laplace"]
+    table = stanglm.table(stanglm.fit_ml(case["formula"], dataset("guImmun"), nagq=1))
+    text = " ".join(repr(table).split())
+    for expected in (
+        "Odds ratio (95% interval)",
+        "kid2pY 3.99 (2.72 to 5.85)",
+        "Marginal R² 0.129",
+        "Conditional R² 0.450",
+        "mom 1,595",
+    ):
+        assert expected in text
+    assert table.frame.set_index("term").estimate["ICC"].round(2) == 0.37
+
+
+def test_labels_stay_text_in_tables(labelled):
+    table = stanglm.table({HOSTILE: labelled})
+    page = BeautifulSoup(table.to_html() + labelled._repr_html_(), "html.parser")
+    assert not page.find("img")
+    assert page.get_text().count(HOSTILE) == 3
+    assert (
+        r"=\textless{}img src=x\textgreater{}\textless{}/script\textgreater{}\$\textbackslash{}frac\$ \& 50\%\_"
+        in table.to_latex()
+    )
+    assert {len(re.findall(r"(?<!\\)\|", line)) for line in table.to_markdown().splitlines()} == {3}
+    assert set(pd.read_csv(io.StringIO(table.to_csv())).model) == {"'" + HOSTILE}
+
+
+def test_labels_stay_text_in_plots(labelled):
+    figure = labelled.plot.caterpillar()
+    with matplotlib.rc_context({"svg.fonttype": "none"}):
+        figure.savefig(buffer := io.StringIO(), format="svg")
+    assert HOSTILE in "".join(ElementTree.fromstring(buffer.getvalue()).itertext())
+
+
+def test_the_report_is_one_offline_file_in_order(labelled, tmp_path):
+    labelled.report(tmp_path / "report.html")
+    page = BeautifulSoup((tmp_path / "report.html").read_text(), "html.parser")
+    assert page.find("strong").text == "This fit passed its checks."
+    assert [heading.text for heading in page.find_all("h2")] == [
+        *["Model", "Priors", "Estimates", "Checks", "Fully Bayesian against empirical Bayes", "Settings and versions"]
+    ]
+    assert all(tag["src"].startswith("data:image/png") for tag in page.find_all(src=True))
+    assert not page.find_all(href=True)
+    assert len(page.find_all("script")) == 1
+    assert HOSTILE in page.find(id="estimates").text
+
+
+def test_plots_show_the_fits_numbers(sleep_fb, sleep_ml):
+    np.testing.assert_array_equal(
+        sleep_fb.plot.trace("Days").axes[0].lines[1].get_ydata(), sleep_fb.draws("Days").loc[1, "Days"]
+    )
+    x, height = sleep_fb.plot.density("Days").axes[0].lines[0].get_data()
+    assert np.trapezoid(height, x) == pytest.approx(1, abs=0.01)
+    assert sum(len(points.get_offsets()) for points in sleep_fb.plot.mixing().axes[0].collections) == 42
+    np.testing.assert_allclose(sleep_ml.plot.intervals().axes[0].lines[1].get_xdata(), sleep_ml.fixef().estimate)
+    curve = sleep_ml.plot.conditional_effects("Days").axes[0].lines[0].get_ydata()
+    np.testing.assert_allclose(curve, sleep_ml.conditional_effects("Days").estimate)
+    comparison = stanglm.compare_eb(sleep_fb, sleep_ml)
+    modes = comparison.plot_groups(term="Days").axes[0].collections[0].get_offsets()[:, 1]
+    np.testing.assert_allclose(modes, comparison.eb_mode[18:])
+    assert "EB mode 9.2" in [
+        label.get_text() for label in comparison.plot_density(308, term="Days").axes[0].get_yticklabels()
+    ]
+    with pytest.raises(stanglm.StanglmError, match="needs a Bayesian fit"):
+        sleep_ml.plot.trace()
+
+
+@pytest.mark.parametrize(
+    ("response", "family"), [("y", None), ("yes", None), ("k | trials(n)", None), ("count", "poisson")]
+)
+def test_predictive_checks_suit_each_family(response, family):
+    fit = stanglm.fit_ml(f"{response} ~ x * f + (1 | a)", DATA, family)
+    for figure in (fit.plot.predictive_check(), fit.plot.predictive_check("a")):
+        assert [text.get_text()[:8] for text in figure.axes[0].get_legend().get_texts()] == ["simulate", "observed"]
+    model, shown = fit._result.model, figure.axes[0].lines[-1].get_ydata()
+    np.testing.assert_allclose(
+        np.sort(shown), np.sort(np.bincount(DATA.a, model.y) / np.bincount(DATA.a, model.trials))
+    )

@@ -1,0 +1,86 @@
+from concurrent.futures import ThreadPoolExecutor
+
+import arviz_stats
+import numpy as np
+import pandas as pd
+import pytest
+import xarray
+from scipy import stats
+
+import stanglm
+from stanglm.analysis.pointwise import group_log_likelihood
+from stanglm.analysis.prediction import Request
+from tests.support import GU1, dataset, quick_fit, simulated
+
+DATA = simulated()
+SMALL = DATA[DATA.a < 12][:48]
+
+
+@pytest.mark.parametrize(
+    ("formula", "family"),
+    [("y ~ x + (w | a)", None), ("yes ~ x + (1 | pair)", None), ("count ~ x + (1 | a)", "poisson")],
+)
+def test_loo_agrees_with_real_refits(formula, family):
+    fit = quick_fit(formula, SMALL, family=family, adapt_delta=0.9)
+    estimated, refitted = fit.loo(), fit.kfold(len(SMALL), workers=1)
+    assert estimated.unreliable == 0
+    assert np.abs(estimated.pointwise.elpd - refitted.pointwise.elpd).max() < 0.1
+    assert estimated.elpd == pytest.approx(refitted.elpd, abs=0.4)
+
+
+@pytest.mark.parametrize(("formula", "group"), [("y ~ x + (w | a)", "a"), ("yes ~ x + (1 | pair) + (1 | a)", "a")])
+def test_leaving_out_groups_agrees_with_real_refits(formula, group):
+    fit = quick_fit(formula, DATA[:120], adapt_delta=0.9)
+    estimated, refitted = fit.loo(group), fit.kfold(24, group, workers=1)
+    assert np.abs(estimated.pointwise.elpd - refitted.pointwise.elpd).max() < 0.15
+    assert estimated.elpd == pytest.approx(refitted.elpd, abs=0.4)
+
+
+@pytest.mark.parametrize("formula", ["y ~ x + (w | a) + (1 | b)", "k | trials(n) ~ x + (1 | a) + (w | b)"])
+def test_group_likelihoods_add_up_to_the_marginal_likelihood(formula):
+    result = stanglm.fit_ml(formula, DATA, reml=False)._result
+    predictor = Request().predictor(result, None)
+    predictor.parameters = result.parameters
+    assert group_log_likelihood(result.model, predictor, 1).sum() == pytest.approx(result.estimate.loglik, abs=0.02)
+
+
+def test_with_large_groups_loo_is_arvizs():
+    fit = quick_fit("y ~ x + (1 | c)", DATA)
+    sigma = fit.draws("sd__Observation[Residual]").to_numpy()
+    tree = fit.to_arviz()
+    pointwise = stats.norm.logpdf(DATA.y, fit.predict_draws(), sigma).reshape(4, 1000, -1)
+    tree["log_likelihood"] = xarray.Dataset({"y": (("chain", "draw", "row"), pointwise)})
+    theirs, ours = arviz_stats.loo(tree, reff=1.0), fit.loo()
+    assert [ours.elpd, ours.p_loo] == pytest.approx([theirs.elpd, theirs.p], abs=0.01)
+    assert ours.se == pytest.approx(theirs.se * np.sqrt(240 / 239), rel=1e-3)  # as R's loo, we divide by n - 1
+
+
+def test_tiny_groups_do_not_break_importance_sampling():
+    score = quick_fit(GU1, dataset("guImmun")).loo()
+    assert score.unreliable < 0.01 * 2159
+
+
+def test_differences_have_paired_errors_and_need_the_same_rows(sleep_fb):
+    simpler = sleep_fb.update("Reaction ~ Days + (1 | Subject)")
+    table = stanglm.compare(intercepts=simpler, slopes=sleep_fb)
+    gaps = simpler.loo().pointwise.elpd - sleep_fb.loo().pointwise.elpd
+    assert list(table.index) == ["slopes", "intercepts"]
+    assert table.loc["intercepts", ["elpd_diff", "se_diff"]].tolist() == pytest.approx(
+        [gaps.sum(), gaps.std() * 180**0.5]
+    )
+    with pytest.raises(stanglm.StanglmError, match="different rows"):
+        stanglm.compare(sleep_fb, simpler.update(data=dataset("sleepstudy")[1:]))
+    with pytest.raises(stanglm.StanglmError, match="different ways"):
+        stanglm.compare(sleep_fb.loo(), simpler.loo("Subject"))
+
+
+def test_folds_give_the_same_result_on_any_executor(sleep_fb):
+    serial = sleep_fb.kfold(3, workers=1).pointwise
+    with ThreadPoolExecutor(2) as executor:
+        pd.testing.assert_frame_equal(sleep_fb.kfold(3, executor=executor).pointwise, serial, check_exact=True)
+    pd.testing.assert_frame_equal(sleep_fb.kfold(3, workers=2).pointwise, serial, check_exact=True)
+
+
+def test_a_fold_may_hold_all_of_a_levels_rows():
+    fit = quick_fit("y ~ f + (1 | c)", SMALL.assign(f=np.where(SMALL.index == 0, "rare", SMALL.f)))
+    assert np.isfinite(fit.kfold(3, workers=1).elpd)
