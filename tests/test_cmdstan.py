@@ -77,12 +77,22 @@ def test_the_recorded_seed_gives_the_same_draws_on_any_cores(engine):
     assert not fit.draws().equals(fit.update(seed=fit.seed + 1).draws())
 
 
+@ONE_GAUSSIAN_LEVEL
+def test_draws_do_not_depend_on_where_scratch_files_go(tmp_path, monkeypatch):
+    draws = []
+    for length in (1, 20, 50, 70):
+        (folder := tmp_path / ("x" * length)).mkdir()
+        monkeypatch.setattr("tempfile.tempdir", str(folder))
+        draws.append(stanglm.fit("normexam ~ standLRT + (standLRT | school)", dataset("Exam"), seed=1).draws())
+    assert all(other.equals(draws[0]) for other in draws)
+
+
 def chains_under(folder):
-    """The running processes whose output goes to this folder."""
+    """The running processes that work in this folder."""
     found = []
     for process in Path("/proc").glob("[0-9]*"):
         try:
-            if f"file={folder}".encode() in (process / "cmdline").read_bytes():
+            if (process / "cwd").readlink().is_relative_to(folder):
                 found.append(int(process.name))
         except OSError:
             continue

@@ -83,7 +83,12 @@ def test_a_wrong_formula_is_explained(formula, message):
 
 @pytest.mark.parametrize(
     ("change", "expected"),
-    [(". ~ . + w", "y ~ x + (1 | a) + w"), ("~ . - x", "y ~ x + (1 | a) - x"), ("log(.) ~ w", "log(y) ~ w")],
+    [
+        (". ~ . - (1 | a)", "y ~ x + (1 | a) - (1 | a)"),
+        (". ~ . + w", "y ~ x + (1 | a) + w"),
+        ("~ . - x", "y ~ x + (1 | a) - x"),
+        ("log(.) ~ w", "log(y) ~ w"),
+    ],
 )
 def test_a_dot_stands_for_the_old_side(change, expected):
     assert updated_formula(parse_formula("y ~ x + (1 | a)"), change) == expected

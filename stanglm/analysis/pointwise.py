@@ -1,7 +1,8 @@
 """Log-likelihoods of rows and of groups, by draw, in the forms that importance sampling can leave out."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -14,7 +15,8 @@ SMALL_GROUP = 10
 _MOST_NODES = 2000
 _REACH = 6
 
-Piece = Callable[[], tuple[Array, Array]]
+#: Rows, and the function that gives their log-likelihoods.
+Piece = tuple[Array, Callable[[Array], Array]]
 
 
 def row_log_likelihood(model: Model, predictor: Predictor, rows: Block) -> Array:
@@ -24,74 +26,102 @@ def row_log_likelihood(model: Model, predictor: Predictor, rows: Block) -> Array
 
 
 def loo_pieces(model: Model, predictor: Predictor) -> list[Piece]:
-    """Each piece gives some rows and their log-likelihoods.
-
-    One row of a small group moves that group's effect too far for importance sampling. There the first effect of the
-    innermost grouping is integrated out, which gives the row's likelihood given the rest of its group.
+    """One row of a small group moves that group's effects too far for importance sampling. There the innermost effects
+    are integrated out, which gives the row's likelihood given the rest of its group.
     """
-    pieces: list[Piece] = []
-    is_plain, count = np.ones(model.nobs, dtype=bool), predictor.parameters.count
+    batches: list[Piece] = []
     if model.groups:
-        integrator = _Integrator(model, predictor)
-        for rows, spacing in integrator.batches():
-            is_plain[rows] = False
-            for block in blocks_of(len(rows), rows.shape[1] * count, 2**15):
-                pieces.append(lambda r=rows[block], h=spacing: (r.ravel(), integrator.leave_each_out(r, h)))  # type: ignore[misc]
-    plain = np.flatnonzero(is_plain)
-    for block in blocks_of(len(plain), count, 2**16):
-        pieces.append(lambda r=plain[block]: (r, row_log_likelihood(model, predictor, r)))  # type: ignore[misc]
-    return pieces
-
-
-class _Integrator:
-    def __init__(self, model: Model, predictor: Predictor) -> None:
-        self.model, self.predictor = model, predictor
         group = max(range(len(model.groups)), key=lambda position: model.groups[position].size)
-        self.grouping, self.effects = model.groups[group], predictor.parameters.effects[group]
-        # The first effect is normal given its group's others, with a row of the precision as its coefficients.
-        inverse = np.linalg.inv(predictor.parameters.roots[group].transpose(2, 0, 1))
-        precision = np.einsum("ska,sk->as", inverse, inverse[:, :, 0])
-        self.sd, self.to_residual = 1 / np.sqrt(precision[0]), precision / precision[0]
+        batches = (_Normal if model.family.has_sigma else _OnGrid)(model, predictor, group).batches()
+    is_plain = np.ones(model.nobs, dtype=bool)
+    for rows, _ in batches:
+        is_plain[rows] = False
+    batches.append((np.flatnonzero(is_plain)[:, None], lambda rows: row_log_likelihood(model, predictor, rows.ravel())))
+    return [
+        (rows[block], function)
+        for rows, function in batches
+        for block in blocks_of(len(rows), rows.shape[1] * predictor.parameters.count, 2**15)
+    ]
 
-    def batches(self) -> list[tuple[Array, float]]:
-        """Rows (groups, rows of each) that share a size and a grid spacing."""
-        model, codes, z, parameters = self.model, self.grouping.codes, self.grouping.Z[:, 0], self.predictor.parameters
-        some = parameters.select(np.linspace(0, parameters.count - 1, 16).astype(int))
-        eta = Predictor(model, some, self.predictor.rows, self.predictor.treatment, None).linear(slice(None))
+
+class _SmallGroups:
+    def __init__(self, model: Model, predictor: Predictor, group: int) -> None:
+        self.model, self.predictor, self.grouping = model, predictor, model.groups[group]
+        self.root, self.effects = predictor.parameters.roots[group], predictor.parameters.effects[group]
+
+    def rows_by(self, kinds: Array) -> Iterator[tuple[Array, int]]:
+        """Rows (groups, rows of each) of the small groups that share a size and a kind."""
+        sizes, order = np.bincount(self.grouping.codes), np.argsort(self.grouping.codes, kind="stable")
+        starts = np.cumsum(sizes) - sizes
+        for size, kind in np.unique(np.column_stack([sizes, kinds])[sizes <= SMALL_GROUP], axis=0):
+            yield order[starts[(sizes == size) & (kinds == kind), None] + np.arange(size)], kind
+
+    def linear(self, rows: Array) -> tuple[Array, Array]:
+        """The linear predictor (groups, rows, draws), and the groups' effects (columns, groups, draws)."""
+        eta = self.predictor.linear(rows.ravel()).reshape(*rows.shape, -1)
+        return eta, self.effects[:, self.grouping.codes[rows[:, 0]]]
+
+
+class _Normal(_SmallGroups):
+    """All of a group's effects, exactly."""
+
+    def batches(self) -> list[Piece]:
+        return [(rows, self.leave_each_out) for rows, _ in self.rows_by(np.zeros(self.grouping.size, dtype=int))]
+
+    def leave_each_out(self, rows: Array) -> Array:
+        (eta, effects), Z, sigma = self.linear(rows), self.grouping.Z[rows], self.predictor.parameters.sigma
+        residuals = (self.model.y[rows, None] - eta + np.einsum("jia,ajs->jis", Z, effects)) / sigma
+        # The rows' precision is I - sum(v v'), with one v for each column of Z Lambda / sigma (Sherman and Morrison).
+        directions: list[Array] = []
+        for column in np.einsum("jia,aks->kjis", Z, self.root / sigma):
+            solved = column - sum(v * (v * column).sum(axis=1, keepdims=True) for v in directions)
+            directions.append(solved / np.sqrt(1 + (column * solved).sum(axis=1, keepdims=True)))
+        precision = 1 - sum(v**2 for v in directions)
+        solved = residuals - sum(v * (v * residuals).sum(axis=1, keepdims=True) for v in directions)
+        return ((np.log(precision / (2 * np.pi * sigma**2)) - solved**2 / precision) / 2).reshape(rows.size, -1)
+
+
+class _OnGrid(_SmallGroups):
+    """A group's first effect, given its others, by the trapezoid rule."""
+
+    def __init__(self, model: Model, predictor: Predictor, group: int) -> None:
+        super().__init__(model, predictor, group)
+        inverse = np.linalg.inv(self.root.transpose(2, 0, 1))
+        precision = np.einsum("ska,sk->as", inverse, inverse[:, :, 0])
+        self.sd, self.to_standard = 1 / np.sqrt(precision[0]), precision / np.sqrt(precision[0])
+
+    def batches(self) -> list[Piece]:
+        """The nodes are closer where a group's likelihood is sharper."""
+        model, codes, z, predictor = self.model, self.grouping.codes, self.grouping.Z[:, 0], self.predictor
+        some = predictor.parameters.select(np.linspace(0, predictor.parameters.count - 1, 16).astype(int))
+        eta = Predictor(model, some, predictor.rows, predictor.treatment, None).linear(slice(None))
         weights = model.family.derivatives(eta, model.y[:, None], model.trials[:, None])[1].max(axis=1)
-        sd, sizes, reach = (
-            np.quantile(self.sd / parameters.sigma, 0.99),
-            np.bincount(codes),
-            np.zeros(self.grouping.size),
-        )
+        sd, reach = np.quantile(self.sd, 0.99), np.zeros(self.grouping.size)
         np.maximum.at(reach, codes, np.abs(z))
-        finest = np.maximum(
-            np.sqrt(1 + sd**2 * np.bincount(codes, weights * z**2)), sd * reach / model.family.smoothness
-        )
-        steps = np.ceil(3 * np.log2(np.maximum(finest / 1.5, 1)))
-        order, starts, found = np.argsort(codes, kind="stable"), np.cumsum(sizes) - sizes, []
-        for size, step in np.unique(np.column_stack([sizes, steps])[sizes <= SMALL_GROUP], axis=0):
-            if 2 * _REACH * 2 ** (step / 3) <= _MOST_NODES:
-                groups = np.flatnonzero((sizes == size) & (steps == step))
-                found.append((order[starts[groups, None] + np.arange(int(size))], 2 ** (-step / 3)))
-        return found
+        sharpness = np.sqrt(1 + sd**2 * np.bincount(codes, weights * z**2))
+        nodes_per_sd = np.maximum(np.maximum(sharpness, sd * reach / model.family.smoothness) / 1.5, 1)
+        return [
+            (rows, partial(self.leave_each_out, spacing=2 ** (-step / 3)))
+            for rows, step in self.rows_by(np.ceil(3 * np.log2(nodes_per_sd)).astype(int))
+            if 2 * _REACH * 2 ** (step / 3) <= _MOST_NODES
+        ]
 
     def leave_each_out(self, rows: Array, spacing: float) -> Array:
-        model, family, sigma = self.model, self.model.family, self.predictor.parameters.sigma
-        y, trials, z = (values[rows, None] for values in (model.y, model.trials, self.grouping.Z[:, 0]))
-        eta = self.predictor.linear(rows.ravel()).reshape(*rows.shape, -1)
-        residual = np.einsum("ajs,as->js", self.effects[:, self.grouping.codes[rows[:, 0]]], self.to_residual)
+        family, (eta, effects) = self.model.family, self.linear(rows)
+        y, trials, z = (values[rows, None] for values in (self.model.y, self.model.trials, self.grouping.Z[:, 0]))
         # Sums are kept relative to their terms at the draw's own effect, which is never far out in their tails.
-        constant = family.log_likelihood(eta, y, trials, sigma)
-        y, eta, slope = y / sigma, eta / sigma, z * self.sd / sigma
-        at_draw, own = family.kernel(eta, y, trials), residual / self.sd
+        own, at_draw, slope = (
+            np.einsum("ajs,as->js", effects, self.to_standard),
+            family.kernel(eta, y, trials),
+            z * self.sd,
+        )
         whole, without = np.zeros(own.shape), np.zeros(eta.shape)
         for node in np.arange(-np.ceil(_REACH / spacing), np.ceil(_REACH / spacing) + 1) * spacing:
             terms = family.kernel(eta + slope * (node - own)[:, None], y, trials) - at_draw
             total = terms.sum(axis=1) + (own**2 - node**2) / 2
             whole += np.exp(total)
             without += np.exp(np.minimum(total[:, None] - terms, 700))
-        return (constant + np.log(whole[:, None] / without)).reshape(rows.size, -1)
+        return (at_draw + family.constant(y, trials) + np.log(whole[:, None] / without)).reshape(rows.size, -1)
 
 
 def group_log_likelihood(model: Model, predictor: Predictor, group: int) -> Array:

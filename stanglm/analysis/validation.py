@@ -10,7 +10,7 @@ import pandas as pd
 from scipy import special
 
 from stanglm.analysis.comparison import require_same_rows
-from stanglm.analysis.pointwise import group_log_likelihood, loo_pieces, row_log_likelihood
+from stanglm.analysis.pointwise import Piece, group_log_likelihood, loo_pieces, row_log_likelihood
 from stanglm.analysis.prediction import Request
 from stanglm.analysis.predictor import Predictor, Treatment
 from stanglm.analysis.results import BayesResult, Result
@@ -96,10 +96,11 @@ def loo(result: BayesResult, group: str | None) -> Elpd:
     else:
         values = np.empty((model.nobs, 3))
 
-        def fill(rows: Array, log_likelihood: Array) -> None:
-            values[rows] = _psis(log_likelihood, efficiency)
+        def fill(piece: Piece) -> None:
+            rows, log_likelihood = piece
+            values[rows.ravel()] = _psis(log_likelihood(rows), efficiency)
 
-        thread_map(lambda piece: fill(*piece()), loo_pieces(model, predictor))
+        thread_map(fill, loo_pieces(model, predictor))
     pointwise = pd.DataFrame(values, index=_units(model, position), columns=["elpd", "pareto_k", "p_loo"])
     return Elpd("Leave one row out" if group is None else f"Leave one {group} out", pointwise, model)
 

@@ -4,6 +4,7 @@ cmdstanpy composes the commands. The processes are run here, so that an interrup
 standard output, and each chain's draws are read while the others still run.
 """
 
+import os
 import tempfile
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, as_completed
@@ -39,8 +40,10 @@ def run(
 
             def run_chain(chain: int) -> tuple[list[str], Array]:
                 output = Path(name, f"chain{chain}.csv")
-                command = arguments.compose_command(chain, str(output))
-                children.run(f"Chain {chain + 1}", command, lambda line: report(chain, line))
+                # The length of a path shifts CmdStan's heap, and so the rounding of its vectorised sums. With bare
+                # file names, the draws do not depend on where the scratch folder is.
+                command = [part.replace(name + os.sep, "") for part in arguments.compose_command(chain, str(output))]
+                children.run(f"Chain {chain + 1}", command, lambda line: report(chain, line), folder=name)
                 return _read_draws(output, settings.draws)
 
             chains = [pool.submit(run_chain, chain) for chain in range(settings.chains)]

@@ -37,6 +37,7 @@ class Children:
         command: Sequence[str],
         on_line: Callable[[str], None] = lambda line: None,
         environment: Mapping[str, str] | None = None,
+        folder: str | None = None,
     ) -> None:
         with self._lock:
             if self._is_closed:
@@ -47,6 +48,7 @@ class Children:
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
                 env=environment,
+                cwd=folder,
                 errors="replace",
                 start_new_session=True,
             )

@@ -74,8 +74,7 @@ class _BarResolver(DefaultOperatorResolver):
         return kept + [Operator(bar, arity=2, precedence=-50) for bar in _BARS]
 
 
-def parse_formula(text: str, columns: Sequence[str] = ()) -> Formula:
-    """`columns` are what a dot stands for."""
+def _sides(text: str) -> list[Node]:
     if not isinstance(text, str):
         raise StanglmError(f"The formula must be text, such as 'y ~ x + (1 | g)', not a {type(text).__name__}.")
     limits.check_formula(text)
@@ -85,7 +84,12 @@ def parse_formula(text: str, columns: Sequence[str] = ()) -> Formula:
         raise _located(text, error) from None
     if root is None or _symbol(root) != "~" or len(_arguments(root)) != 2:
         raise StanglmError(f"The formula {text!r} needs a response, a tilde and terms, as in y ~ x + (1 | g).")
-    left, right = _arguments(root)
+    return _arguments(root)
+
+
+def parse_formula(text: str, columns: Sequence[str] = ()) -> Formula:
+    """`columns` are what a dot stands for."""
+    left, right = _sides(text)
     response, trials = _outcome(left)
     used = [*response.names, *(trials.names if trials else [])]
     expansion = _Expansion([column_expression(name) for name in columns if name not in used])
@@ -102,7 +106,8 @@ def parse_formula(text: str, columns: Sequence[str] = ()) -> Formula:
 
 def updated_formula(old: Formula, text: str) -> str:
     """As in R's update(): a dot on either side of the tilde stands for that side of the old formula."""
-    parse_formula(text := f". {text.strip()}" if str(text).strip().startswith("~") else text)
+    text = f". {text.strip()}" if str(text).strip().startswith("~") else text
+    _sides(text)
     old_tilde, tilde = (next(t.source_start or 0 for t in _tokens(f) if t.token[0] == "~") for f in (old.text, text))
     left, right = old.text[:old_tilde].strip(), old.text[old_tilde + 1 :].strip()
     for start in reversed([match.start() for match in _DOT_OR_QUOTE.finditer(text) if match[0] == "."]):

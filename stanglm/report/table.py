@@ -22,6 +22,7 @@ from stanglm.report.spreadsheet import to_csv
 from stanglm.report.text import aligned
 
 _FIXED, _VARIANCES, _FIT, _SIZES = "Fixed effects", "Variance components", "Fit", "Sizes"
+_SHARES = {"icc": "ICC", "marginal": "Marginal R²", "conditional": "Conditional R²"}
 _LATEX = {
     **{character: f"\\{character}" for character in "&%$#_{}"},
     **{"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "`": r"\textasciigrave{}"},
@@ -75,6 +76,7 @@ class Table:
                 else f"{estimate} ({low} to {high})"
             )
             cells[row.section].setdefault(row.term, {})[row.model] = cell
+        cells[_FIT] = {name: cells[_FIT][name] for name in _SHARES.values() if name in cells[_FIT]}
         return {
             section: [
                 [escape(term), *(by_model.get(name, "") for name in self.headings)] for term, by_model in rows.items()
@@ -164,10 +166,10 @@ def publication_table(
             )
             for row in table.itertuples()
         ]
-        share = {key: values.mean() for key, values in shares(model, result.parameters).items()}
-        fits = {"ICC": share["icc"], "Marginal R²": share["marginal"], "Conditional R²": share["conditional"]}
+        kept = _SHARES if model.groups else ["marginal"]
+        fits = {_SHARES[key]: values.mean() for key, values in shares(model, result.parameters).items() if key in kept}
         sizes = {"Rows": model.nobs} | {f"Groups: {grouping.name}": grouping.size for grouping in model.groups}
-        for section, values in ((_FIT, fits if model.groups else {"Marginal R²": share["marginal"]}), (_SIZES, sizes)):
+        for section, values in ((_FIT, fits), (_SIZES, sizes)):
             rows += [(section, term, value, math.nan, math.nan) for term, value in values.items()]
         frame = pd.DataFrame(rows, columns=["section", "term", "estimate", "conf_low", "conf_high"])
         frames.append(frame.assign(model=name, scale=frame["section"].map({_FIXED: kind})))
