@@ -1,12 +1,14 @@
 """Seconds for each step after the fit, through Python and the command line, on small and large inputs."""
 
 import argparse
+import io
 import resource
 import subprocess
 import sys
 import tempfile
 import time
 from contextlib import chdir
+from pathlib import Path
 
 import pandas as pd
 from matplotlib import pyplot
@@ -75,6 +77,7 @@ def reading():
     simulate(1_000_000, 10_000, "gaussian", seed=32).to_csv("million.csv", index=False)
     readers = {
         "pandas.read_csv": lambda: pd.read_csv("million.csv"),
+        "pandas.read_csv, on one core": lambda: pd.read_csv(io.BytesIO(Path("million.csv").read_bytes())),
         "read_table": lambda: stanglm.read_table("million.csv"),
         "read_table, for a formula": lambda: stanglm.read_table("million.csv", formula="y ~ x + arm + (1 | g)"),
     }

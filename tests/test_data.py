@@ -54,6 +54,7 @@ def test_success_is_yes_in_any_case_or_order_unless_chosen():
         ("y ~ blank", {}, "None of the 240 rows can be used: blank lacks 240"),
         ("y ~ when", {}, "dates"),
         ("y ~ stray", {}, "index 17 holds '<5'"),
+        ("y ~ ledger", {}, r"holds '\(\d"),
         ("y ~ f", {"reference": {"f": "z"}}, "no level of f"),
         ("y ~ x", {"chains": 0}, "chains must be"),
         ("y ~ x", {"seed": 1.5}, "seed must be"),
@@ -68,6 +69,7 @@ def test_wrong_input_is_refused_before_anything_is_built(formula, options, messa
     monkeypatch.setenv("CMDSTAN", "/nowhere")
     stray = DATA.x.astype(str).mask(DATA.index == 17, "<5")
     data = DATA.assign(one=1, blank=np.nan, when=pd.date_range("2020", periods=240), stray=stray)
+    data["ledger"] = [f"({-w:.1f})" if w < 0 else f"{w:.1f}" for w in DATA.w - 1.5]
     with pytest.raises(StanglmError, match=message) as raised:
         stanglm.fit(formula, data, **options)
     assert not isinstance(raised.value, stanglm.EngineError)

@@ -113,11 +113,16 @@ def test_what_could_be_misread_is_refused(tmp_path, content, message):
         read(tmp_path, content)
 
 
+def test_labels_stay_labels_where_a_long_stretch_looks_like_numbers(tmp_path):
+    table = read(tmp_path, "a,b\n" + "7p,1\n" * 300 + "01,2\n" * 700_000)
+    assert set(table["a"]) == {"7p", "01"}
+
+
 def test_a_stray_value_names_its_row(tmp_path):
     data = dataset("sleepstudy").astype({"Days": object})
     data.loc[41, "Days"] = "<5"
     data.to_csv(tmp_path / "d.csv", index=False)
-    with pytest.raises(StanglmError, match="'Days' is mostly numbers, but data row 42 holds '<5'"):
+    with pytest.raises(StanglmError, match="'Days' has numbers, but data row 42 holds '<5'"):
         stanglm.fit_ml(SLEEP, tmp_path / "d.csv")
 
 

@@ -13,8 +13,8 @@ from stanglm.model.model import Model
 from stanglm.model.parameters import Parameters
 from stanglm.parallel import thread_map
 
-_CELLS = 500_000_000
-_FEWEST_DRAWS = 800
+_CELLS = 300_000_000
+_FEWEST_DRAWS = 600
 
 
 def group_log_integrals(model: Model, nest: list[int], parameters: Parameters, rest: Callable[[Array], Array]) -> Array:

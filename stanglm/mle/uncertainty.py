@@ -32,7 +32,7 @@ def uncertainty(objective: Objective, at: Evaluation, separated: Array) -> Uncer
     curvature = curvature_at(objective, at, np.zeros((0, 0)), _steps(at.x))
     # The separated directions have no curvature and no finite estimate, and the rest are estimated without them.
     kept = linalg.block_diag(np.eye(size), linalg.null_space(separated.T) if separated.size else np.eye(coefficients))
-    covariance, is_maximum, is_flat = _inverse(kept.T @ curvature @ kept, at.gradient @ kept)
+    covariance, is_maximum, is_flat = _inverse(kept.T @ curvature @ kept, at.gradient @ kept, at.x @ kept)
     covariance = kept @ covariance @ kept.T
     return Uncertainty(
         covariance[size:, size:], covariance[:size, :size], np.full(coefficients, np.inf), is_maximum, is_flat
@@ -56,7 +56,9 @@ def _by_least_squares(objective: Objective, likelihood: GaussianLikelihood, at: 
 
     here = unprofiled(np.append(at.x, [np.log(at.point.sigma)] * has_sigma))
     steps = _steps(here.x)
-    covariance, is_maximum, is_flat = _inverse(curvature_at(unprofiled, here, np.zeros((0, 0)), steps), here.gradient)
+    covariance, is_maximum, is_flat = _inverse(
+        curvature_at(unprofiled, here, np.zeros((0, 0)), steps), here.gradient, here.x
+    )
     slopes = (np.array(variances[1:]) - variances[0]) / steps[:, None]
     freedom = np.full(len(to_beta), np.inf)
     if has_sigma:
@@ -64,9 +66,9 @@ def _by_least_squares(objective: Objective, likelihood: GaussianLikelihood, at: 
     return Uncertainty(np.linalg.inv(at.point.beta_information()), covariance, freedom, is_maximum, is_flat)
 
 
-def _inverse(curvature: Array, gradient: Array) -> tuple[Array, bool, bool]:
+def _inverse(curvature: Array, gradient: Array, x: Array) -> tuple[Array, bool, bool]:
     """Level directions are left out: on the boundary, several Lambdas give one covariance."""
-    scale = np.sqrt(np.maximum(np.abs(curvature.diagonal()), 1e-3))
+    scale = np.sqrt(np.maximum(np.abs(curvature.diagonal()), 1e-3 / np.maximum(x**2, 1)))
     values, vectors = np.linalg.eigh(curvature / np.outer(scale, scale))
     is_curved = values > 5e-5
     vectors = vectors[:, is_curved] / scale[:, None]

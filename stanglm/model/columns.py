@@ -118,13 +118,13 @@ def refuse_accidental_factor(column: pd.Series) -> None:
     is_number = np.array([bool(NUMBER.fullmatch(x) or _MARKED_NUMBER.fullmatch(x)) for x in labels.categories])
     is_stray = ~is_number[labels.codes]
     many_numbers = is_number.sum() > 10 and is_number.mean() > 0.5
-    if is_stray.any() and (many_numbers or (is_number.sum() > 1 and is_stray.mean() <= 0.05)):
+    marked = [label for label in labels.categories[is_number] if re.search("[.,]", label)]
+    if is_stray.any() and (many_numbers or len(marked) > 3 or (is_number.sum() > 1 and is_stray.mean() <= 0.05)):
         row = int(is_stray.argmax())
         raise StanglmError(
-            f"Column {name!r} is mostly numbers, but {row_name(column.index, row)} holds {labels[row]!r}. "
+            f"Column {name!r} has numbers, but {row_name(column.index, row)} holds {labels[row]!r}. "
             f"Correct it, or leave it blank. {settle}"
         )
-    marked = [label for label in labels.categories if re.search("[.,]", label)]
     if is_number.all() and (marked or many_numbers):
         raise StanglmError(
             f"Column {name!r} holds numbers as text, such as {(marked or labels.categories)[0]!r}. Convert them, or "

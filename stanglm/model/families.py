@@ -214,7 +214,7 @@ _POISSON = Family(
     prior_frame=lambda y, n, offset: (float(np.log(max(y.sum(), 0.5)) - special.logsumexp(offset)), 1.0),
     stan="poisson_log_glm(X, alpha, beta)",
     # Nakagawa, Johnson and Schielzeth's (2017) log-normal approximation.
-    latent_variance=lambda mean: np.log1p(1 / mean),
+    latent_variance=lambda mean: np.log1p(1 / np.maximum(mean, 1e-300)),
 )
 
 # The first link of each family is its default.

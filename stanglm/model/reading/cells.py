@@ -32,19 +32,19 @@ def possible_marks(cells: Iterable[str]) -> set[str]:
 
 def interpret(name: str, column: pd.Series, options: ReadOptions, file_mark: str | None, sep: str) -> Any:
     """`file_mark` is the decimal mark that the file's other columns show, if they do."""
-    codes, distinct = pd.factorize(column)
-    cells = [str(cell).strip() for cell in distinct.tolist()]
+    distinct = column.unique().dropna().tolist()
+    cells = [cell.strip() for cell in distinct]
     absent = set(MISSING_NUMBERS if options.missing is None else ("", *options.missing))
     present = [cell for cell in cells if cell not in absent]
     if present and {cell.casefold() for cell in present} <= {"true", "false"}:
         flags = pd.array([None if cell in absent else cell.casefold() == "true" for cell in cells], dtype="boolean")
-        return _expanded(flags, codes, bool)
+        return _expanded(flags, column, bool)
     mark = _decimal_mark(name, present, options, file_mark, sep)
     if mark and not any(map(PADDED.fullmatch, present)) and not set(present) & set(MISSING_NUMBERS):
         plain = str.maketrans({**dict.fromkeys(f".,{_GAPS} "), mark: ".", "\u2212": "-"})
         spelt = [None if cell in absent else cell.translate(plain) for cell in cells]
         if (numbers := _numbers(spelt, name in options.labels)) is not None:
-            return _expanded(numbers, codes, numbers.dtype.numpy_dtype)
+            return _expanded(numbers, column, numbers.dtype.numpy_dtype)
     if options.missing is None:
         absent = set(MISSING_NUMBERS if mark else MISSING)
         codes_like_na = [cell for cell in present if re.fullmatch("[A-Z]{2}", cell)]
@@ -53,7 +53,8 @@ def interpret(name: str, column: pd.Series, options: ReadOptions, file_mark: str
                 f"in column {name!r}, NA could be a missing value or a code like {codes_like_na[0]}. "
                 "Give missing='NA' (--missing NA) if it is missing, or missing='' (--missing '') if it is a code"
             )
-    return pd.array([None if cell in absent else cell for cell in cells], dtype="str").take(codes, allow_fill=True)
+    labels = [None if cell in absent else cell for cell in cells]
+    return column.array if labels == distinct else _by_row(pd.array(labels, dtype="str"), column)
 
 
 def _decimal_mark(name: str, cells: list[str], options: ReadOptions, file_mark: str | None, sep: str) -> str | None:
@@ -84,8 +85,13 @@ def _numbers(cells: list[str | None], are_labels: bool) -> Any:
     return pd.array([cell and float(cell) for cell in cells], dtype="Float64")
 
 
-def _expanded(values: Any, codes: Any, plain_type: Any) -> Any:
-    column = values.take(codes, allow_fill=True)
+def _by_row(values: Any, cells: pd.Series) -> Any:
+    """`values` stand for the distinct cells, in order of appearance."""
+    return values.take(pd.factorize(cells)[0], allow_fill=True)
+
+
+def _expanded(values: Any, cells: pd.Series, plain_type: Any) -> Any:
+    column = _by_row(values, cells)
     if not column.isna().any():
         return column.to_numpy(plain_type)
     fits_floats = plain_type is not bool and not (np.abs(values.dropna()) > 2**53).any()

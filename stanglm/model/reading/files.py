@@ -11,11 +11,13 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
+from bs4.dammit import UnicodeDammit
 
 from stanglm.errors import StanglmError, listing, unknown
 from stanglm.model.reading.delimited import read_delimited
 from stanglm.model.reading.options import ReadOptions
 
+_ENCODINGS = ("utf-8", "windows-1252")  # after any byte-order mark
 _WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
 #: By extension: the reader, and the package it needs.
 _TYPED: dict[str, tuple[Callable[[Path], Any], str]] = {
@@ -40,16 +42,12 @@ def read_file(source: str | os.PathLike[str], options: ReadOptions) -> pd.DataFr
             markers = [*(options.missing or ()), *pd.to_numeric(list(options.missing or ()), errors="coerce")]
             return table.mask(table.isin(markers)) if markers else table
         content = sys.stdin.buffer.read() if is_piped else path.read_bytes()
-        return read_delimited(_decoded(gzip.decompress(content) if suffix == ".gz" else content), options)
+        decoded = UnicodeDammit(gzip.decompress(content) if suffix == ".gz" else content, user_encodings=_ENCODINGS)
+        is_verbatim = decoded.original_encoding == "utf-8" and suffix != ".gz" and not is_piped and path.is_file()
+        return read_delimited(decoded.unicode_markup or "", options, (path, content) if is_verbatim else None)
     except (StanglmError, OSError, EOFError, zlib.error, csv.Error) as error:
         reason = str(getattr(error, "strerror", None) or error).rstrip(".")
         raise StanglmError(f"Cannot read {'standard input' if is_piped else path}: {reason}.") from error
-
-
-def _decoded(content: bytes) -> str:
-    from bs4.dammit import UnicodeDammit
-
-    return UnicodeDammit(content, user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
 
 
 def _through_library(reader: Callable[[Path], Any], package: str, path: Path) -> Any:

@@ -12,6 +12,7 @@ from stanglm.model.model import Model
 from stanglm.report.plots.style import BLUE, INK, density, legend, panels, text
 
 _MOST_LABELS = 30
+_MOST_GROUPS = 200
 
 
 def _observed_against(panel: Any, x: Array, observed: Array, simulated: Array) -> None:
@@ -22,7 +23,11 @@ def _observed_against(panel: Any, x: Array, observed: Array, simulated: Array) -
     if not is_crowded:
         panel.plot(x, middle, "_", color=BLUE, markersize=7)
     panel.plot(x, observed, "o", color=INK, markersize=1.2 if is_crowded else 3.5, label="observed")
-    legend(panel)
+    _legend_above(panel)
+
+
+def _legend_above(panel: Any) -> None:
+    legend(panel, loc="lower right", bbox_to_anchor=(1, 1), ncols=2)
 
 
 def _means(codes: Array, values: Array, trials: Array) -> Array:
@@ -46,7 +51,7 @@ def overall(figure: Figure, model: Model, simulated: Array, linear: Array) -> No
             )
         panel.plot(*density(y, limits=limits), color=INK, label="observed")
         panel.set(xlabel=name, ylabel="Density", ylim=(0, None))
-        legend(panel)
+        _legend_above(panel)
     elif not model.family.is_binomial:
         top = int(min(max(np.quantile(y, 0.97), 3), 1e9))
         width = -(-top // 25)
@@ -55,7 +60,9 @@ def overall(figure: Figure, model: Model, simulated: Array, linear: Array) -> No
             for v in (y, *simulated.T)
         ]
         _observed_against(panel, np.arange(len(counts[0])) * width, counts[0], np.array(counts[1:]).T)
-        panel.set(xlabel=f"{name} (the last point holds all larger counts)", ylabel="Rows")
+        panel.set(
+            xlabel=f"{name}{f', in bins of {width}' * (width > 1)} (the last holds all larger counts)", ylabel="Rows"
+        )
         panel.xaxis.set_major_locator(MaxNLocator(integer=True))
     else:
         # A binary outcome's overall share always fits, so the check is by row, or by tenths of the prediction.
@@ -72,11 +79,18 @@ def overall(figure: Figure, model: Model, simulated: Array, linear: Array) -> No
 
 
 def by_group(figure: Figure, model: Model, grouping: Grouping, simulated: Array) -> None:
+    """Each group's mean or, if there are many, the distribution of their means."""
     (panel,) = panels(figure, 1, width=6.4, height=3.4)
     observed, drawn = (_means(grouping.codes, values, model.trials) for values in (model.y, simulated))
+    outcome = "Share of successes" if model.family.is_binomial else f"Mean {text(model.formula.response.label)}"
+    if grouping.size > _MOST_GROUPS:
+        edges = np.linspace(observed.min(), observed.max() + 1e-9, 16)
+        counts = [np.histogram(np.clip(means, edges[0], edges[-1]), edges)[0] for means in (observed[:, 0], *drawn.T)]
+        _observed_against(panel, (edges[1:] + edges[:-1]) / 2, counts[0], np.array(counts[1:]).T)
+        panel.set(xlabel=f"{outcome}, by {text(grouping.name)}", ylabel="Groups")
+        return
     order, x = np.argsort(drawn.mean(axis=1), kind="stable"), np.arange(grouping.size) + 1
     _observed_against(panel, x, observed[order, 0], drawn[order])
-    outcome = "Share of successes" if model.family.is_binomial else f"Mean {text(model.formula.response.label)}"
     panel.set(xlabel=f"{text(grouping.name)}, in order of the simulated mean", ylabel=outcome)
     if grouping.size <= _MOST_LABELS:
         panel.set_xticks(x, [text(grouping.levels[code], 14) for code in order], rotation=90 * (grouping.size > 10))
