@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
 
-.PHONY: demo test test-slow lint docs bench bench-ml calibrate
+.PHONY: demo test test-slow lint docs bench bench-ml bench-scale bench-features calibrate
 
 $(READY): pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -35,6 +35,12 @@ bench: $(READY) .peers/python/.installed .peers/r/.installed
 
 bench-ml: $(READY) .peers/python/.installed .peers/r/.installed
 	$(BIN)/python -m benchmarks.likelihood $(ARGS)
+
+bench-scale: $(READY)
+	$(BIN)/python -m benchmarks.scale $(ARGS)
+
+bench-features: $(READY)
+	$(BIN)/python -m benchmarks.features $(ARGS)
 
 calibrate: $(READY)
 	$(BIN)/python -m benchmarks.calibration $(ARGS)

@@ -2,7 +2,6 @@ import csv
 import gzip
 import io
 
-import numpy as np
 import pandas as pd
 import pyreadstat
 import pytest
@@ -126,6 +125,18 @@ def test_a_stray_value_names_its_row(tmp_path):
         stanglm.fit_ml(SLEEP, tmp_path / "d.csv")
 
 
+def test_a_measurement_with_a_value_label_is_not_a_factor(tmp_path):
+    data = dataset("sleepstudy")
+    data.loc[3, "Days"] = 99
+    data.to_stata(path := tmp_path / "a.dta", write_index=False, value_labels={"Days": {99: "refused"}})
+    with pytest.raises(StanglmError, match="data row 4 holds 'refused'"):
+        stanglm.fit_ml(SLEEP, path)
+    assert (
+        stanglm.fit_ml(SLEEP, stanglm.read_table(path, missing="refused")).loglik
+        == stanglm.fit_ml(SLEEP, data.drop(3)).loglik
+    )
+
+
 def test_a_workbook_needs_its_sheet_named_only_if_the_formula_does_not_tell(tmp_path):
     with pd.ExcelWriter(path := tmp_path / "a.xlsx") as book:
         pd.DataFrame({"about": ["notes"]}).to_excel(book, sheet_name="Notes", index=False)
@@ -165,4 +176,4 @@ def test_any_text_gives_a_table_or_our_error(tmp_path_factory, content):
         assert "noise.csv" in str(error)
     else:
         assert len(table) <= len(io.StringIO(content).readlines())
-        assert np.all(table.index == range(len(table)))
+        assert list(table.index) == list(range(len(table)))

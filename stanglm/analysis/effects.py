@@ -64,13 +64,10 @@ def conditional_effects(
         column = model.frame[name].to_numpy(np.float64)
         mean, sd = weighted_moments(column, model.trials)
         spread = np.clip([mean - sd, mean, mean + sd], column.min(), column.max())
-        values[name] = list(
-            np.linspace(column.min(), column.max(), 100)
-            if name == predictors[0]
-            else spread
-            if name in predictors
-            else [mean]
-        )
+        if name == predictors[0]:
+            values[name] = list(np.linspace(column.min(), column.max(), 100))
+        else:
+            values[name] = list(spread) if name in predictors else [mean]
     names = list(dict.fromkeys([*predictors, *values]))
     grid = pd.DataFrame(product(*(values[name] for name in names)), columns=names)
     predictions = predict(result, grid, request, interval)
@@ -114,7 +111,11 @@ def _average(result: Result, frame: pd.DataFrame, request: Request, scale: Array
     examples, kinds = distinct_rows(np.column_stack([rows.X, rows.offset, *codes]))
     weights, drawn = np.bincount(kinds, weights), request.predictor(result, frame.iloc[examples])
     point = Predictor(result.model, result.parameters.select(slice(1)), drawn.rows, drawn.treatment, seed=None)
-    return np.concatenate([sum(p.map(lambda block, p=p: weights[block] @ p.mean(block))) for p in (point, drawn)])  # type: ignore[misc]
+    return np.append(_weighted_sum(point, weights), _weighted_sum(drawn, weights))
+
+
+def _weighted_sum(predictor: Predictor, weights: Array) -> Array:
+    return np.sum(predictor.map(lambda block: weights[block] @ predictor.mean(block)), axis=0)
 
 
 def bayes_r2(result: Result, interval: Interval) -> pd.Series:

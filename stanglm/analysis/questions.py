@@ -10,10 +10,11 @@ from stanglm.analysis.results import BayesResult, MLResult, Result
 from stanglm.analysis.structure import find_column, find_grouping, find_level
 from stanglm.analysis.summaries import ESTIMATE_COLUMNS, Interval, estimates_of
 from stanglm.bayes.mixing import mixing
-from stanglm.errors import StanglmError, unknown
+from stanglm.errors import StanglmError, require_choice
 from stanglm.model import limits
 from stanglm.model.arrays import Array
 from stanglm.model.expressions import Evaluator
+from stanglm.model.matrices import INTERCEPT
 from stanglm.model.syntax import Expression, parse_expression
 
 
@@ -24,11 +25,10 @@ def _summary(draws: Array, interval: Interval) -> dict[str, float]:
 def hypothesis(result: BayesResult, text: str, interval: Interval) -> pd.Series:
     limits.check_formula(text)
     statement, known = parse_expression(text), named_draws(result.model, result.parameters)
-    known = {name.strip("`") if name.count("`") == 2 else name: draws for name, draws in known.items()} | known
-    known.setdefault("Intercept", known.get("(Intercept)"))  # type: ignore[arg-type]
+    # The parser takes the back-quotes off a name, and R users know the intercept without its brackets.
+    known = {"Intercept" if name == INTERCEPT else name.strip("`"): draws for name, draws in known.items()} | known
     for name in statement.names:
-        if known.get(name) is None:
-            raise unknown("parameter", name, named_draws(result.model, result.parameters))
+        require_choice("parameter", name, known)
     if any(isinstance(node, ast.Eq | ast.NotEq) for node in ast.walk(statement.tree)):
         raise StanglmError("Exact equality has probability zero. Ask about a range, as in abs(a - b) < 0.1.")
     evaluate = Evaluator(pd.DataFrame({n: known[n] for n in statement.names}, index=range(result.parameters.count)), {})

@@ -9,7 +9,7 @@ import pandas as pd
 from stanglm.analysis import posterior, questions
 from stanglm.analysis.effects import bayes_r2
 from stanglm.analysis.empirical_bayes import comparison_table
-from stanglm.analysis.results import BayesResult
+from stanglm.analysis.results import BayesResult, MLResult
 from stanglm.analysis.summaries import Interval
 from stanglm.analysis.tasks import Task
 from stanglm.analysis.validation import Elpd, loo
@@ -17,12 +17,14 @@ from stanglm.api.base_fit import Fit
 from stanglm.api.caching import run_cached
 from stanglm.api.data import load_table
 from stanglm.api.ml_fit import MLFit
+from stanglm.api.provenance import record
 from stanglm.bayes.diagnostics import Diagnostics, diagnose
 from stanglm.bayes.plain import PlainProgram
 from stanglm.bayes.program import to_json
 from stanglm.bayes.settings import Settings, new_seed
 from stanglm.errors import StanglmError, require_choice
 from stanglm.files import StrPath
+from stanglm.mle.estimate import estimate
 from stanglm.mle.search import Options
 from stanglm.model.labels import MAIN_EFFECTS, labelled
 from stanglm.notices import notify
@@ -115,7 +117,8 @@ class BayesFit(Fit[BayesResult]):
 
     def _ml_counterpart(self) -> MLFit:
         model = self._result.model
-        return MLFit(*run_cached(Task(model, Options()), None), model.frame, {})._warned()  # type: ignore[arg-type]
+        result = MLResult(model, Options(), estimate(model, Options()))
+        return MLFit(result, record(result), model.frame, {})._warned()
 
     def _eb_comparison(self) -> pd.DataFrame | None:
         if not self._result.model.groups or self._result.settings.prior_only:

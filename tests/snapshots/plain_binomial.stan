@@ -2,7 +2,7 @@
 // Coefficients and group terms are numbered in the order that stanglm prints them.
 data {
   int<lower=1> N;
-array[N] int<lower=0> y;
+  array[N] int<lower=0> y;
   array[N] int<lower=1> trials;
   int<lower=0> K;
   matrix[N, K] X;  // centred, if there is an intercept

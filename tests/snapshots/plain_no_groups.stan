@@ -2,7 +2,7 @@
 // Coefficients and group terms are numbered in the order that stanglm prints them.
 data {
   int<lower=1> N;
-vector[N] y;
+  vector[N] y;
   int<lower=0> K;
   matrix[N, K] X;  // centred, if there is an intercept
   matrix[K, K] uncentre;

@@ -62,7 +62,7 @@ data {
   int<lower=1, upper=E> M;  // the last M effects are sampled
 
   int<lower=1> N;
-array[N] int<lower=0> y;
+  array[N] int<lower=0> y;
   matrix[N, K] X;
   vector[N] offsets;
   int<lower=0, upper=1> has_offsets;

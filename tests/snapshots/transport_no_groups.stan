@@ -11,7 +11,7 @@ data {
   vector[K] beta_student_power;
 
   int<lower=1> N;
-array[N] int<lower=0> y;
+  array[N] int<lower=0> y;
   matrix[N, K] X;
   vector[N] offsets;
 }

@@ -36,11 +36,7 @@ def read_file(source: str | os.PathLike[str], options: ReadOptions) -> pd.DataFr
         if suffix in _WORKBOOKS:
             return _read_workbook(path, options)
         if suffix in _TYPED:
-            table = _through_library(*_TYPED[suffix], path)
-            table = table.reset_index(drop=not any(table.index.names))
-            table = table.set_axis(options.spelling([str(name).strip() for name in table.columns]), axis=1)
-            markers = [*(options.missing or ()), *pd.to_numeric(list(options.missing or ()), errors="coerce")]
-            return table.mask(table.isin(markers)) if markers else table
+            return _tidied(_through_library(*_TYPED[suffix], path), options)
         content = sys.stdin.buffer.read() if is_piped else path.read_bytes()
         decoded = UnicodeDammit(gzip.decompress(content) if suffix == ".gz" else content, user_encodings=_ENCODINGS)
         is_verbatim = decoded.original_encoding == "utf-8" and suffix != ".gz" and not is_piped and path.is_file()
@@ -48,6 +44,18 @@ def read_file(source: str | os.PathLike[str], options: ReadOptions) -> pd.DataFr
     except (StanglmError, OSError, EOFError, zlib.error, csv.Error) as error:
         reason = str(getattr(error, "strerror", None) or error).rstrip(".")
         raise StanglmError(f"Cannot read {'standard input' if is_piped else path}: {reason}.") from error
+
+
+def _tidied(table: pd.DataFrame, options: ReadOptions) -> pd.DataFrame:
+    table = table.reset_index(drop=not any(table.index.names))
+    table = table.set_axis(options.spelling([str(name).strip() for name in table.columns]), axis=1)
+    markers = [*(options.missing or ()), *pd.to_numeric(list(options.missing or ()), errors="coerce")]
+    for position, (_, column) in enumerate(table.items()):
+        # A measurement with a value label on some code, as for "refused", arrives as a factor of all its values.
+        if isinstance(column.dtype, pd.CategoricalDtype) and column.cat.categories.inferred_type.startswith("mixed"):
+            column = column.astype(object)
+        table.isetitem(position, column.mask(column.isin(markers)) if markers else column)
+    return table
 
 
 def _through_library(reader: Callable[[Path], Any], package: str, path: Path) -> Any:
