@@ -9,6 +9,7 @@ import tempfile
 import time
 from contextlib import chdir
 from pathlib import Path
+from statistics import median
 
 import pandas as pd
 from matplotlib import pyplot
@@ -81,9 +82,10 @@ def reading():
         "read_table": lambda: stanglm.read_table("million.csv"),
         "read_table, for a formula": lambda: stanglm.read_table("million.csv", formula="y ~ x + arm + (1 | g)"),
     }
-    header("A million rows", "Seconds, best of 3")
-    for name, read in readers.items():
-        row(name, figure(min(seconds(read) for _ in range(3))))
+    rounds = [[seconds(read) for read in readers.values()] for _ in range(9)]
+    header("A million rows", "Seconds, median of 9")
+    for name, times in zip(readers, zip(*rounds)):
+        row(name, figure(median(times)))
 
 
 def main():

@@ -50,9 +50,9 @@ def test_with_large_groups_loo_is_arvizs():
     tree = fit.to_arviz()
     pointwise = stats.norm.logpdf(DATA.y, fit.predict_draws(), sigma).reshape(4, 1000, -1)
     tree["log_likelihood"] = xarray.Dataset({"y": (("chain", "draw", "row"), pointwise)})
-    theirs, ours = arviz_stats.loo(tree, reff=1.0), fit.loo()
+    theirs, ours = arviz_stats.loo(tree, reff=1.0, pointwise=True), fit.loo()
     assert [ours.elpd, ours.p_loo] == pytest.approx([theirs.elpd, theirs.p], abs=0.01)
-    assert ours.se == pytest.approx(theirs.se * np.sqrt(240 / 239), rel=1e-3)  # as R's loo, we divide by n - 1
+    assert ours.se == pytest.approx(theirs.elpd_i.to_numpy().std(ddof=1) * np.sqrt(240), rel=1e-3)
 
 
 def test_tiny_groups_do_not_break_importance_sampling():
