@@ -78,11 +78,13 @@ def test_the_recorded_seed_gives_the_same_draws_on_any_cores(engine):
 
 
 @ONE_GAUSSIAN_LEVEL
-def test_draws_do_not_depend_on_where_scratch_files_go(tmp_path, monkeypatch):
+def test_draws_do_not_depend_on_the_scratch_folder_or_the_allocators_settings(tmp_path, monkeypatch):
+    monkeypatch.setattr("stanglm.bayes.tuned.TunedProgram.digits", 17)
     draws = []
     for length in (1, 20, 50, 70):
         (folder := tmp_path / ("x" * length)).mkdir()
         monkeypatch.setattr("tempfile.tempdir", str(folder))
+        monkeypatch.setenv("MALLOC_MMAP_THRESHOLD_", str(length**3))
         draws.append(stanglm.fit("normexam ~ standLRT + (standLRT | school)", dataset("Exam"), seed=1).draws())
     assert all(other.equals(draws[0]) for other in draws)
 

@@ -29,6 +29,9 @@ def run(
     cores: int,
     report: Callable[[int, str], None],
 ) -> Run:
+    # The layout of CmdStan's heap decides the rounding of its vectorised sums, and so the draws. To keep it the same
+    # everywhere, the chains get bare file names, and none of the allocator's settings, which Dask sets.
+    environment = {key: value for key, value in os.environ.items() if not key.startswith(("MALLOC_", "GLIBC_TUNABLES"))}
     try:
         # Leaving in this order kills the chains before their threads are awaited.
         with (
@@ -40,10 +43,8 @@ def run(
 
             def run_chain(chain: int) -> tuple[list[str], Array]:
                 output = Path(name, f"chain{chain}.csv")
-                # The length of a path shifts CmdStan's heap, and so the rounding of its vectorised sums. With bare
-                # file names, the draws do not depend on where the scratch folder is.
                 command = [part.replace(name + os.sep, "") for part in arguments.compose_command(chain, str(output))]
-                children.run(f"Chain {chain + 1}", command, lambda line: report(chain, line), folder=name)
+                children.run(f"Chain {chain + 1}", command, lambda line: report(chain, line), environment, name)
                 return _read_draws(output, settings.draws)
 
             chains = [pool.submit(run_chain, chain) for chain in range(settings.chains)]
