@@ -10,7 +10,7 @@ import pandas as pd
 from stanglm.analysis.prediction import Request, predict
 from stanglm.analysis.predictor import Predictor
 from stanglm.analysis.results import MLResult, Result
-from stanglm.analysis.summaries import ESTIMATE_COLUMNS, Interval, estimates_of
+from stanglm.analysis.summaries import ESTIMATE_COLUMNS, Interval, estimates_of, summarise_one
 from stanglm.errors import StanglmError, require_choice
 from stanglm.model.arrays import Array, distinct_rows, weighted_moments
 from stanglm.model.columns import as_labels, label_of
@@ -129,4 +129,4 @@ def bayes_r2(result: Result, interval: Interval) -> pd.Series:
         totals += weights[block] @ np.array([mean - centre, (mean - centre) ** 2, model.family.variance(mean)])
     explained = (totals[1] - totals[0] ** 2) * model.trials.sum() / (model.trials.sum() - 1)
     share = explained / (explained + totals[2] * predictor.parameters.sigma**2)
-    return pd.Series(estimates_of(np.sort(share)[None], interval)[:, 0], index=ESTIMATE_COLUMNS, name="bayes_r2")
+    return pd.Series(summarise_one(share, interval), name="bayes_r2")

@@ -93,7 +93,7 @@ class _OnGrid(_SmallGroups):
     def batches(self) -> list[Piece]:
         """The nodes are closer where a group's likelihood is sharper."""
         model, codes, z, predictor = self.model, self.grouping.codes, self.grouping.Z[:, 0], self.predictor
-        some = predictor.parameters.select(np.linspace(0, predictor.parameters.count - 1, 16).astype(int))
+        some = predictor.parameters.select(predictor.parameters.evenly_spaced(16))
         eta = Predictor(model, some, predictor.rows, predictor.treatment, None).linear(slice(None))
         weights = model.family.derivatives(eta, model.y[:, None], model.trials[:, None])[1].max(axis=1)
         sd, reach = np.quantile(self.sd, 0.99), np.zeros(self.grouping.size)

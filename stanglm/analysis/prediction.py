@@ -38,7 +38,7 @@ class Request:
     def predictor(self, result: Result, table: pd.DataFrame | None, most_draws: int | None = None) -> Predictor:
         draws = result.draws
         if most_draws is not None and most_draws < draws.count:
-            draws = draws.select(np.linspace(0, draws.count - 1, most_draws).astype(int))
+            draws = draws.select(draws.evenly_spaced(most_draws))
         return Predictor(
             result.model, draws, *self.rows(result.model, table), result.seed if self.seed is None else self.seed
         )

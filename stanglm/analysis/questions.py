@@ -8,18 +8,13 @@ import pandas as pd
 from stanglm.analysis.posterior import named_draws
 from stanglm.analysis.results import BayesResult, MLResult, Result
 from stanglm.analysis.structure import find_column, find_grouping, find_level
-from stanglm.analysis.summaries import ESTIMATE_COLUMNS, Interval, estimates_of
+from stanglm.analysis.summaries import ESTIMATE_COLUMNS, Interval, estimates_of, summarise_one
 from stanglm.bayes.mixing import mixing
 from stanglm.errors import StanglmError, require_choice
 from stanglm.model import limits
-from stanglm.model.arrays import Array
 from stanglm.model.expressions import Evaluator
 from stanglm.model.matrices import INTERCEPT
 from stanglm.model.syntax import Expression, parse_expression
-
-
-def _summary(draws: Array, interval: Interval) -> dict[str, float]:
-    return dict(zip(ESTIMATE_COLUMNS, estimates_of(np.sort(draws)[None], interval)[:, 0]))
 
 
 def hypothesis(result: BayesResult, text: str, interval: Interval) -> pd.Series:
@@ -38,7 +33,7 @@ def hypothesis(result: BayesResult, text: str, interval: Interval) -> pd.Series:
     answer = dict.fromkeys(ESTIMATE_COLUMNS, np.nan)
     if isinstance(statement.tree, ast.Compare):
         sides = ast.BinOp(statement.tree.left, ast.Sub(), statement.tree.comparators[0])
-        answer = _summary(evaluate(Expression("the difference of its sides", sides)), interval)
+        answer = summarise_one(evaluate(Expression("the difference of its sides", sides)), interval)
     error = mixing(holds[None].astype(float), result.settings.chains)["mcse"][0]
     return pd.Series(answer | {"probability": holds.mean(), "mcse": error}, name=text)
 
@@ -63,7 +58,7 @@ def difference(
     grouping = result.model.groups[position := find_grouping(result.model, group)]
     place = find_column(grouping, term), [find_level(grouping, first), find_level(grouping, second)]
     draws = np.subtract(*result.draws.effects[position][place])
-    answer = _summary(draws, interval) | {"probability": float((draws > 0).mean())}
+    answer = summarise_one(draws, interval) | {"probability": float((draws > 0).mean())}
     if isinstance(result, MLResult):
         answer["estimate"] = np.subtract(*result.parameters.effects[position][place])[0]
     return pd.Series(answer, name=f"{first} - {second}")

@@ -40,6 +40,10 @@ def estimates_of(ordered: Array, interval: Interval) -> Array:
     return np.vstack([mean, sd, interval.of_sorted(ordered)])
 
 
+def summarise_one(draws: Array, interval: Interval) -> dict[str, float]:
+    return dict(zip(ESTIMATE_COLUMNS, estimates_of(np.sort(draws)[None], interval)[:, 0]))
+
+
 def summarise_draws(values: Array, interval: Interval) -> Columns:
     """`values` is (parameters, draws)."""
 

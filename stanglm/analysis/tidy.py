@@ -12,8 +12,6 @@ from stanglm.model.labels import Labelled, label_frame, labelled
 from stanglm.model.model import Model
 from stanglm.model.parameters import Parameters
 
-LABEL_COLUMNS = ["effect", "group", "level", "term"]
-
 
 def tidy(result: Result, effects: Sequence[str] | str, interval: Interval, with_details: bool = True) -> pd.DataFrame:
     parts = labelled(result.model, result.parameters, effects)

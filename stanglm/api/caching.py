@@ -36,12 +36,10 @@ def task_key(task: Task, any_seed: bool = False, **more: Any) -> str:
     return hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()
 
 
-def run_cached(
-    task: Task, cache: StrPath | bool | None, any_seed: bool = False, cores: int | None = None
-) -> tuple[Result, dict[str, Any]]:
+def run_cached(task: Task, cache: StrPath | bool | None, any_seed: bool = False) -> tuple[Result, dict[str, Any]]:
     """The result and its record. With `any_seed`, the seed of the fit that was cached first stands."""
     if not cache:
-        return (result := task.run(cores)), record(result)
+        return (result := task.run()), record(result)
     folder = cache_folder() / "fits" if cache is True else Path(cache).expanduser()
     try:
         folder.mkdir(parents=True, exist_ok=True)
@@ -54,7 +52,7 @@ def run_cached(
             return replace(result, model=task.model), about
         except StanglmError:
             notify(f"The cached fit {path} is damaged, so the model is fitted again.")
-    about = record(result := task.run(cores))
+    about = record(result := task.run())
     try:
         save_result(result, path, about)
     except StanglmError as error:  # the fit itself must not be lost with it

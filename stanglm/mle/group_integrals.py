@@ -30,12 +30,12 @@ def group_log_integrals(model: Model, nest: list[int], parameters: Parameters, r
         likelihood = QuadratureLikelihood(design, nodes)
         return likelihood.conditional(likelihood.modes(np.eye(design.width), np.zeros(0))).log_integrals
 
-    trial = stacked(np.linspace(0, parameters.count - 1, 3).astype(int))
+    trial = stacked(parameters.evenly_spaced(3))
     nodes = (1,) * len(nest)  # exact for Gaussian data
     if not model.family.has_sigma and is_affordable(trial, fewest_nodes(trial)):
         nodes = add_nodes(trial, fewest_nodes(trial), lambda n: integrals(trial, n), _agree)[0]
     count = min(max(_CELLS // (model.nobs * node_count(trial, nodes)), _FEWEST_DRAWS), parameters.count)
-    draws, outer = np.linspace(0, parameters.count - 1, count).astype(int), model.groups[nest[-1]]
+    draws, outer = parameters.evenly_spaced(count), model.groups[nest[-1]]
     blocks = blocks_of(count, model.nobs * int(np.sqrt(node_count(trial, nodes))), 2**17)
     values = np.concatenate(thread_map(lambda block: integrals(stacked(draws[block]), nodes), blocks))
     constants = np.bincount(outer.codes, model.family.constant(model.y, model.trials))[:, None]

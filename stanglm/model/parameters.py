@@ -28,6 +28,10 @@ class Parameters:
     def covariances(self) -> list[Array]:
         return [np.einsum("aks,bks->abs", root, root) for root in self.roots]
 
+    def evenly_spaced(self, count: int) -> Array:
+        """The positions of `count` draws, spread over all chains."""
+        return np.linspace(0, self.count - 1, count).astype(int)
+
     def select(self, draws: slice | Array) -> "Parameters":
         return Parameters(
             self.beta[:, draws],

@@ -10,9 +10,10 @@ from typing import Any
 from stanglm.analysis.results import BayesResult
 from stanglm.analysis.tasks import Task
 from stanglm.api import BayesFit, MLFit
-from stanglm.api.caching import run_cached, task_key
+from stanglm.api.caching import task_key
 from stanglm.api.folder import ResultFolder
 from stanglm.api.outputs import FIT_FILES, stage_fit
+from stanglm.api.provenance import record
 from stanglm.errors import StanglmError
 from stanglm.executors import Workers
 from stanglm.notices import notify
@@ -25,7 +26,8 @@ def folder_of(plan: Plan, fit: PlannedFit) -> ResultFolder:
 
 def _fit_files(task: Task, cores: int | None) -> tuple[dict[str, Any], dict[str, bytes]]:
     """Runs on a worker. The files travel back as bytes, so it needs no shared disk."""
-    result, about = run_cached(task, None, cores=cores)
+    result = task.run(cores)
+    about = record(result)
     fit: Any = BayesFit if isinstance(result, BayesResult) else MLFit
     with tempfile.TemporaryDirectory(prefix="stanglm-") as stage:
         stage_fit(fit(result, about, task.model.frame, {}), Path(stage))
