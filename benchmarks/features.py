@@ -1,33 +1,22 @@
 """Seconds for each step after the fit, through Python and the command line, on small and large inputs."""
 
 import argparse
-import io
 import resource
 import subprocess
 import sys
 import tempfile
-import time
 from contextlib import chdir
-from pathlib import Path
-from statistics import median
 
-import pandas as pd
 from matplotlib import pyplot
 
 import stanglm
-from benchmarks.suite import SUITE, figure, header, row, simulate, simulated
+from benchmarks.suite import SUITE, figure, header, row, seconds, simulated
 
 CASES = {
     "sleepstudy": (SUITE["sleepstudy"], "Days"),
     "guImmun-3": (SUITE["guImmun-3"], "kid2p"),
     "100,000 rows": (simulated("(x | g)", 100_000, 2_000, "gaussian", slope_sd=0.2, seed=31), "x"),
 }
-
-
-def seconds(step):
-    start = time.perf_counter()
-    step()
-    return time.perf_counter() - start
 
 
 def command(*arguments):
@@ -74,20 +63,6 @@ def timings(case, predictor):
     return found | {"peak MB so far": figure(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024)}
 
 
-def reading():
-    simulate(1_000_000, 10_000, "gaussian", seed=32).to_csv("million.csv", index=False)
-    readers = {
-        "pandas.read_csv": lambda: pd.read_csv("million.csv"),
-        "pandas.read_csv, on one core": lambda: pd.read_csv(io.BytesIO(Path("million.csv").read_bytes())),
-        "read_table": lambda: stanglm.read_table("million.csv"),
-        "read_table, for a formula": lambda: stanglm.read_table("million.csv", formula="y ~ x + arm + (1 | g)"),
-    }
-    rounds = [[seconds(read) for read in readers.values()] for _ in range(9)]
-    header("A million rows", "Seconds, median of 9")
-    for name, times in zip(readers, zip(*rounds)):
-        row(name, figure(median(times)))
-
-
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cases", nargs="*", choices=CASES, default=list(CASES))
@@ -98,8 +73,6 @@ def main():
     header("Step", *names)
     for step in columns[0] if columns else ():
         row(step, *(column[step] for column in columns))
-    with tempfile.TemporaryDirectory() as folder, chdir(folder):
-        reading()
 
 
 if __name__ == "__main__":

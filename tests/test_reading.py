@@ -86,6 +86,14 @@ def read(tmp_path, content, **options):
         ("a,b\n-99,1\n2,2\n", {"missing": "-99"}, {"a": [None, 2], "b": [1, 2]}),
         ("g,y\n1.1,1\n1.10,2\n", {"formula": "y ~ (1 | g)"}, {"g": ["1.1", "1.10"], "y": [1, 2]}),
         ("a,b\n9007199254740993,1\n,2\n9007199254740992,3\n", {}, {"a": [2**53 + 1, None, 2**53], "b": [1, 2, 3]}),
+        ("a,b\r\n1,x\r\n2,y\r 3,z\n4,\r\n", {}, {"a": [1, 2, 3, 4], "b": ["x", "y", "z", None]}),
+        (
+            "t,g\n2020-01-01 07:00,1\n2020-01-01 08:00, 01\n",
+            {},
+            {"t": ["2020-01-01 07:00", "2020-01-01 08:00"], "g": ["1", "01"]},
+        ),
+        ("a,b\n" + "1,x\n" * 300 + "2,x\xa0\n", {}, {"a": [1] * 300 + [2], "b": ["x"] * 301}),
+        ("a,b\n" + "1,x\n" * 300 + "2,NA\n3,.\n", {}, {"a": [1] * 300 + [2, 3], "b": ["x"] * 300 + [None] * 2}),
         ("a\nTRUE\nfalse\n", {}, {"a": [True, False]}),
         ("a,b\n" + "1,1\n" * 300 + "007,2\n", {}, {"a": ["1"] * 300 + ["007"], "b": [1] * 300 + [2]}),
     ],
@@ -102,6 +110,7 @@ def test_cells(tmp_path, content, options, expected):
         ("a,b\nNA,1\nUS,2\nFR,3\n", "--missing"),
         ("a,b,c\n1,2,3\n1,2,3\n4,5\n6,7,8\n", "line 4 has 2 fields"),
         ("a,b,c\n1,2,3\n1,2,3\n4,5,5,5\n6,7,8\n", "line 4 has 4 fields"),
+        ('a,b,c\n1,x,3\n1,"x,y",3\n4,5\n6,z,8\n', "line 4 has 2 fields"),
         ("a,b\n", "no header row with data"),
         ("", "no header row"),
         ("a\0,\0b\0", "not a text table"),
@@ -158,11 +167,14 @@ LABELS = st.text('abé ,;"\n-', max_size=6).map(lambda middle: f"x{middle}x")
     st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "cp1252"]),
     st.sampled_from(["", "NA", "."]),
     st.sampled_from(["", "A title\n\n"]),
+    st.sampled_from(["\n", "\r\n"]),
 )
-def test_any_table_survives_being_saved(tmp_path_factory, rows, marks, encoding, absent, title):
+def test_any_table_survives_being_saved(tmp_path_factory, rows, marks, encoding, absent, title, end):
     data = pd.DataFrame([(0.25, 1, "first"), *rows], columns=["value", "count", "label"]).astype({"value": float})
     path = tmp_path_factory.getbasetemp() / "any.csv"
-    path.write_bytes((title + text(data, sep=marks[0], decimal=marks[1], na_rep=absent)).encode(encoding))
+    path.write_bytes(
+        (title + text(data, sep=marks[0], decimal=marks[1], na_rep=absent, lineterminator=end)).encode(encoding)
+    )
     pd.testing.assert_frame_equal(stanglm.read_table(path), data, rtol=1e-12, atol=1e-15)
 
 

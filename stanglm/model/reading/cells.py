@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from stanglm.errors import StanglmError
+from stanglm.model.arrays import Array
 from stanglm.model.reading.options import ReadOptions
 
 MISSING = ("", "NA", ".", "NaN", "#N/A", "<NA>")
@@ -30,21 +31,52 @@ def possible_marks(cells: Iterable[str]) -> set[str]:
     return {mark for mark, pattern in _NUMBER.items() if all(map(pattern.fullmatch, cells))}
 
 
+def missing_markers(options: ReadOptions) -> list[str]:
+    """Among numbers."""
+    return list(MISSING_NUMBERS if options.missing is None else ("", *options.missing))
+
+
+def are_plain_numbers(column: pd.Series, is_labels: bool) -> bool:
+    """Whether pandas has already read the column as `interpret` would."""
+    if column.dtype.kind != "f":
+        return column.dtype.kind == "i"
+    values = column.to_numpy()
+    has_lost_digits = 2**53 <= max(np.fmax.reduce(values, initial=0), -np.fmin.reduce(values, initial=0)) < 1e40
+    return not has_lost_digits and not is_labels
+
+
+def certain_markers(options: ReadOptions) -> list[str]:
+    """Among labels, where NA may be a code."""
+    return [marker for marker in MISSING if marker != "NA"] if options.missing is None else missing_markers(options)
+
+
+def are_plain_labels(column: pd.Series, options: ReadOptions, may_have_spaces: bool) -> bool:
+    """Whether `interpret` would leave this text as it is, once the `certain_markers` are gone."""
+    first = column.head(200).dropna().str.strip().tolist()
+    if not set(first).isdisjoint(missing_markers(options)) or possible_marks(first) or _are_logical(first):
+        return False
+    return not (column == "NA").any() and (not may_have_spaces or column.str.strip().equals(column))
+
+
+def _are_logical(cells: Iterable[str]) -> bool:
+    return all(cell.casefold() in ("true", "false") for cell in cells)
+
+
 def interpret(name: str, column: pd.Series, options: ReadOptions, file_mark: str | None, sep: str) -> Any:
     """`file_mark` is the decimal mark that the file's other columns show, if they do."""
-    distinct = column.unique().dropna().tolist()
-    cells = [cell.strip() for cell in distinct]
-    absent = set(MISSING_NUMBERS if options.missing is None else ("", *options.missing))
+    codes, distinct = pd.factorize(column)
+    cells = [cell.strip() for cell in distinct.tolist()]
+    absent = set(missing_markers(options))
     present = [cell for cell in cells if cell not in absent]
-    if present and {cell.casefold() for cell in present} <= {"true", "false"}:
+    if present and _are_logical(present):
         flags = pd.array([None if cell in absent else cell.casefold() == "true" for cell in cells], dtype="boolean")
-        return _expanded(flags, column, bool)
+        return _expanded(flags, codes, bool)
     mark = _decimal_mark(name, present, options, file_mark, sep)
     if mark and not any(map(PADDED.fullmatch, present)) and not set(present) & set(MISSING_NUMBERS):
         plain = str.maketrans({**dict.fromkeys(f".,{_GAPS} "), mark: ".", "\u2212": "-"})
         spelt = [None if cell in absent else cell.translate(plain) for cell in cells]
         if (numbers := _numbers(spelt, name in options.labels)) is not None:
-            return _expanded(numbers, column, numbers.dtype.numpy_dtype)
+            return _expanded(numbers, codes, numbers.dtype.numpy_dtype)
     if options.missing is None:
         absent = set(MISSING_NUMBERS if mark else MISSING)
         codes_like_na = [cell for cell in present if re.fullmatch("[A-Z]{2}", cell)]
@@ -54,7 +86,7 @@ def interpret(name: str, column: pd.Series, options: ReadOptions, file_mark: str
                 "Give missing='NA' (--missing NA) if it is missing, or missing='' (--missing '') if it is a code"
             )
     labels = [None if cell in absent else cell for cell in cells]
-    return column.array if labels == distinct else _by_row(pd.array(labels, dtype="str"), column)
+    return pd.array(labels, dtype="str").take(codes, allow_fill=True)
 
 
 def _decimal_mark(name: str, cells: list[str], options: ReadOptions, file_mark: str | None, sep: str) -> str | None:
@@ -85,13 +117,8 @@ def _numbers(cells: list[str | None], are_labels: bool) -> Any:
     return pd.array([cell and float(cell) for cell in cells], dtype="Float64")
 
 
-def _by_row(values: Any, cells: pd.Series) -> Any:
-    """`values` stand for the distinct cells, in order of appearance."""
-    return values.take(pd.factorize(cells)[0], allow_fill=True)
-
-
-def _expanded(values: Any, cells: pd.Series, plain_type: Any) -> Any:
-    column = _by_row(values, cells)
+def _expanded(values: Any, codes: Array, plain_type: Any) -> Any:
+    column = values.take(codes, allow_fill=True)
     if not column.isna().any():
         return column.to_numpy(plain_type)
     fits_floats = plain_type is not bool and not (np.abs(values.dropna()) > 2**53).any()

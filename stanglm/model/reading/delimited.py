@@ -1,4 +1,4 @@
-"""Delimited text. pandas parses the columns that are plainly numbers; `cells` reads the rest by distinct value."""
+"""Delimited text. pandas parses the columns that are plainly numbers or labels, and `cells` reads the rest."""
 
 import csv
 import io
@@ -10,32 +10,29 @@ import numpy as np
 import pandas as pd
 
 from stanglm.errors import StanglmError
-from stanglm.model.arrays import blocks_of
+from stanglm.model.arrays import Array
 from stanglm.model.columns import NUMBER
-from stanglm.model.reading.cells import MISSING_NUMBERS, interpret, possible_marks
+from stanglm.model.reading import cells, scans
 from stanglm.model.reading.layout import Layout, find_layout, rows_of
 from stanglm.model.reading.options import ReadOptions
 
 
-def read_delimited(text: str, options: ReadOptions, original: tuple[Path, bytes] | None = None) -> pd.DataFrame:
+def read_delimited(text: str, options: ReadOptions, original: tuple[Path, Array] | None = None) -> pd.DataFrame:
     """`original` is a file that holds this very text as UTF-8, and its bytes. pandas reads a file on several cores."""
     if "\0" in text:
         raise StanglmError("it is not a text table. Is its extension wrong, or is it UTF-16 with no byte-order mark?")
-    if "\r" in text:
+    if "\r" in text and (original is None or scans.has_lone_return(original[1])):
         text, original = text.replace("\r\n", "\n").replace("\r", "\n"), None
     layout = find_layout(text, options)
-    rows, width = _data_rows(text, layout), len(layout.names)
-    source: Path | bytes
-    if original and layout.skipped_lines == 1 and rows.stop >= len(text) - 1:
-        source, encoded = original
-    else:
-        source = encoded = text[rows].encode()
-    samples = [[cells[k] for cells in layout.sample if k < len(cells)] for k in range(width)]
-    marks = [possible_marks(sample) for sample in samples]
+    body = _Body(text, layout, original)
+    samples = [[row[k] for row in layout.sample if k < len(row)] for k in range(len(layout.names))]
+    marks = [cells.possible_marks(sample) for sample in samples]
     shown = {mark for possible in marks if len(possible) == 1 for mark in possible}
     file_mark = options.decimal or (shown.pop() if len(shown) == 1 else None)
     mark = file_mark or ("," if layout.sep == ";" else ".")
-    has_padding = _has_padded_number(encoded, layout.sep)
+
+    shows_padding = any(cells.PADDED.fullmatch(cell) for sample in samples for cell in sample)
+    has_padding = shows_padding or scans.has_padded_number(body.data, layout.sep)
     # Whole numbers may be padded IDs, and decimals in a column of labels may be 1.1 and 1.10.
     numeric = [
         k
@@ -43,88 +40,90 @@ def read_delimited(text: str, options: ReadOptions, original: tuple[Path, bytes]
         if mark in marks[k] and mark != layout.sep
         if (name not in options.labels if any(mark in cell for cell in sample) else not has_padding)
     ]
-    absent = list(MISSING_NUMBERS if options.missing is None else ("", *options.missing))
-    has_spaces = b" " in encoded
+    # pandas is quickest left to infer. Where it did not find what the first rows promised, text is asked for.
+    worded = [k for k, possible in enumerate(marks) if not possible]
+    parsed = body.parse(numeric, worded, mark, options)
+    plain = [k for k in numeric if cells.are_plain_numbers(parsed[k], layout.names[k] in options.labels)]
+    if plain != numeric or any(parsed[k].dtype != "str" for k in worded):
+        parsed = body.parse(plain, [], mark, options)
+    may_have_spaces = body.has_spaces or body.has_quotes or not text.isascii() or (layout.sep != "\t" and "\t" in text)
+    for k, name in enumerate(layout.names):
+        if k not in plain and not cells.are_plain_labels(parsed[k], options, may_have_spaces):
+            parsed[k] = cells.interpret(name, parsed[k], options, file_mark, layout.sep)
+    if parsed.iloc[:, -1].hasnans:
+        parsed = parsed.dropna(how="all", ignore_index=True)
+    kept = [k for k, name in enumerate(layout.names) if name or (k > 0 and parsed[k].notna().any())]
+    return parsed[kept].set_axis([layout.names[k] or f"Unnamed: {k}" for k in kept], axis=1)
 
-    def parse(numeric: list[int], worded: list[int]) -> pd.DataFrame:
-        with warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning):
-            return pd.read_csv(
-                source if isinstance(source, Path) else io.BytesIO(source),
-                skiprows=int(isinstance(source, Path)),
-                compression=None,
-                sep=layout.sep,
-                names=range(width),
-                decimal=mark if mark != layout.sep else ".",
-                skipinitialspace=has_spaces,
-                dtype={k: "str" for k in range(width) if k not in numeric + worded} or None,
-                keep_default_na=False,
-                na_values={k: absent if k in numeric else [""] for k in range(width)},
-            )
 
-    try:
-        # pandas is quickest left to infer. Where it did not find what the first rows promised, text is asked for.
-        parsed = parse(numeric, worded := [k for k in range(width) if not marks[k]])
-        plain = [k for k in numeric if _is_plain(parsed[k], layout.names[k] in options.labels)]
-        if plain != numeric or any(parsed[k].dtype != "str" for k in worded):
-            parsed = parse(plain, [])
-    except pd.errors.ParserError as error:
-        _refuse_ragged(text[rows], layout)
-        raise StanglmError(str(error).rpartition("error: ")[2].strip()) from error
-    if parsed[width - 1].hasnans or not isinstance(parsed.index, pd.RangeIndex):
-        _refuse_ragged(text[rows], layout)
-    columns = {
-        k: parsed[k].array if k in plain else interpret(name, parsed[k], options, file_mark, layout.sep)
-        for k, name in enumerate(layout.names)
-    }
-    table = pd.DataFrame(columns, copy=False)
-    if table[width - 1].hasnans:
-        table = table.dropna(how="all", ignore_index=True)
-    kept = [k for k, name in enumerate(layout.names) if name or (k > 0 and table[k].notna().any())]
-    return table[kept].set_axis([layout.names[k] or f"Unnamed: {k}" for k in kept], axis=1)
+class _Body:
+    """The rows from beneath the header to any note beneath the data."""
+
+    def __init__(self, text: str, layout: Layout, original: tuple[Path, Array] | None) -> None:
+        self.text, self.layout, self.rows = text, layout, _data_rows(text, layout)
+        self.has_spaces, self.has_quotes = " " in text, '"' in text
+        self.path: Path | None = None
+        if original and layout.skipped_lines == 1 and self.rows.stop >= len(text) - 1:
+            self.path, self.data = original
+        else:
+            self.data = np.frombuffer(text[self.rows].encode(), dtype=np.uint8)
+
+    def parse(self, numeric: list[int], inferred: list[int], mark: str, options: ReadOptions) -> pd.DataFrame:
+        """Columns go by position. Those that are neither `numeric` nor `inferred` come as text."""
+        sep, columns = self.layout.sep, range(len(self.layout.names))
+        markers = {True: cells.missing_markers(options), False: cells.certain_markers(options)}
+        try:
+            with warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning):
+                parsed = pd.read_csv(
+                    self.path or io.BytesIO(self.data.data),
+                    skiprows=1 if self.path else 0,
+                    compression=None,
+                    sep=sep,
+                    names=columns,
+                    decimal=mark if mark != sep else ".",
+                    skipinitialspace=self.has_spaces,
+                    dtype={k: "str" for k in columns if k not in numeric + inferred} or None,
+                    keep_default_na=False,
+                    na_values={k: markers[k in numeric] for k in columns},
+                )
+        except pd.errors.ParserError as error:
+            self._refuse_ragged()
+            raise StanglmError(str(error).rpartition("error: ")[2].strip()) from error
+        if not isinstance(parsed.index, pd.RangeIndex) or self._may_have_short_rows(parsed):
+            self._refuse_ragged()
+        return parsed
+
+    def _may_have_short_rows(self, parsed: pd.DataFrame) -> bool:
+        if not parsed.iloc[:, -1].hasnans:
+            return False
+        sep, rows = self.layout.sep, len(parsed) + (self.path is not None)
+        if sep == " " or scans.occurrences(self.data, sep) != rows * (parsed.shape[1] - 1):
+            return True
+        # A quoted separator could make up for a missing one.
+        texts = [column for _, column in parsed.items() if column.dtype.kind not in "if" and self.has_quotes]
+        return any(column.astype("str").str.contains(sep, regex=False).any() for column in texts)
+
+    def _refuse_ragged(self) -> None:
+        """pandas would pad a short row, and so shift its values into the wrong columns."""
+        layout = self.layout
+        named = max(k for k, name in enumerate(layout.names) if name) + 1
+        for line, row in rows_of(self.text[self.rows], layout.sep):
+            if not named <= len(row) <= len(layout.names):
+                raise StanglmError(
+                    f"line {layout.skipped_lines + line} has {len(row)} fields separated by {layout.sep!r}, where "
+                    f"the header has {len(layout.names)}. Look for a stray separator or quote, or give sep (--sep)"
+                )
 
 
 def _data_rows(text: str, layout: Layout) -> slice:
-    """From beneath the header to any note beneath the data."""
     start, end = 0, len(text)
     for _ in range(layout.skipped_lines):
         start = text.index("\n", start) + 1
     while len(layout.names) > 1 and (line_start := text.rfind("\n", start, end) + 1):
         line = text[line_start:end]
-        cells = [cell.strip() for cell in next(csv.reader([line], delimiter=layout.sep), [])]
-        is_note = not any(cells[1:]) and line.count('"') % 2 == 0
-        if not is_note or (cells and (NUMBER.fullmatch(cells[0]) or re.fullmatch(r"\w+", cells[0]))):
+        row = [cell.strip() for cell in next(csv.reader([line], delimiter=layout.sep), [])]
+        is_note = not any(row[1:]) and line.count('"') % 2 == 0
+        if not is_note or (row and (NUMBER.fullmatch(row[0]) or re.fullmatch(r"\w+", row[0]))):
             break
         end = line_start - 1
     return slice(start, end)
-
-
-def _has_padded_number(encoded: bytes, sep: str) -> bool:
-    """Whether any field may begin like 007. Where none does, whole numbers need not be read as text first."""
-    data, openers = np.frombuffer(encoded, dtype=np.uint8), list(f'{sep}\n\t "'.encode())
-    for block in blocks_of(len(data), 1, 2**17):
-        part = data[block.start : block.stop + 2]
-        is_digit = part - np.uint8(ord("0")) < 10
-        # In ASCII the point and the minus sign come just before the digits. Most zeros follow one of those.
-        is_suspect = (part[1:-1] == ord("0")) & is_digit[2:] & (part[:-2] - np.uint8(ord("-")) > 12)
-        if is_suspect.any() and np.isin(part[:-2][is_suspect], openers).any():
-            return True
-    return re.match(rb"0\d", encoded) is not None
-
-
-def _is_plain(column: pd.Series, is_labels: bool) -> bool:
-    if column.dtype.kind != "f":
-        return column.dtype.kind == "i"
-    values = column.to_numpy()
-    has_lost_digits = 2**53 <= max(np.fmax.reduce(values, initial=0), -np.fmin.reduce(values, initial=0)) < 1e40
-    return not has_lost_digits and not is_labels
-
-
-def _refuse_ragged(body: str, layout: Layout) -> None:
-    """pandas would pad a short row, and so shift its values into the wrong columns."""
-    named = max(k for k, name in enumerate(layout.names) if name) + 1
-    for line, cells in rows_of(body, layout.sep):
-        if not named <= len(cells) <= len(layout.names):
-            raise StanglmError(
-                f"line {layout.skipped_lines + line} has {len(cells)} fields separated by {layout.sep!r}, where the "
-                f"header has {len(layout.names)}. Look for a stray separator or quote, or give sep (--sep)"
-            )

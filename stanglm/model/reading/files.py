@@ -10,6 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from bs4.dammit import UnicodeDammit
 
@@ -17,7 +18,7 @@ from stanglm.errors import StanglmError, listing, unknown
 from stanglm.model.reading.delimited import read_delimited
 from stanglm.model.reading.options import ReadOptions
 
-_ENCODINGS = ("utf-8", "windows-1252")  # after any byte-order mark
+_ENCODINGS = ("utf-8", "windows-1252", "latin-1")  # after any byte-order mark
 _WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
 #: By extension: the reader, and the package it needs.
 _TYPED: dict[str, tuple[Callable[[Path], Any], str]] = {
@@ -37,13 +38,25 @@ def read_file(source: str | os.PathLike[str], options: ReadOptions) -> pd.DataFr
             return _read_workbook(path, options)
         if suffix in _TYPED:
             return _tidied(_through_library(*_TYPED[suffix], path), options)
-        content = sys.stdin.buffer.read() if is_piped else path.read_bytes()
-        decoded = UnicodeDammit(gzip.decompress(content) if suffix == ".gz" else content, user_encodings=_ENCODINGS)
-        is_verbatim = decoded.original_encoding == "utf-8" and suffix != ".gz" and not is_piped and path.is_file()
-        return read_delimited(decoded.unicode_markup or "", options, (path, content) if is_verbatim else None)
+        return _read_text(None if is_piped else path, options)
     except (StanglmError, OSError, EOFError, zlib.error, csv.Error) as error:
         reason = str(getattr(error, "strerror", None) or error).rstrip(".")
         raise StanglmError(f"Cannot read {'standard input' if is_piped else path}: {reason}.") from error
+
+
+def _read_text(path: Path | None, options: ReadOptions) -> pd.DataFrame:
+    """No path is standard input."""
+    is_plain_file = path is not None and path.is_file() and path.suffix.lower() != ".gz"
+    content: Any
+    if path is None:
+        content = sys.stdin.buffer.read()
+    elif is_plain_file:
+        content = np.fromfile(path, dtype=np.uint8)  # into huge pages, and so several times faster than read_bytes
+    else:
+        content = gzip.decompress(path.read_bytes()) if path.suffix.lower() == ".gz" else path.read_bytes()
+    decoded = UnicodeDammit(memoryview(content), user_encodings=_ENCODINGS)
+    original = (path, content) if path and is_plain_file and decoded.original_encoding == "utf-8" else None
+    return read_delimited(decoded.unicode_markup or "", options, original)
 
 
 def _tidied(table: pd.DataFrame, options: ReadOptions) -> pd.DataFrame:

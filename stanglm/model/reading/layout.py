@@ -1,7 +1,7 @@
 """Where a delimited text's header is, and what separates its fields."""
 
 import csv
-import io
+import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -28,7 +28,7 @@ class Layout:
 
 def rows_of(text: str, sep: str) -> Iterator[tuple[int, list[str]]]:
     """Rows that are not empty, each with the number of its last line."""
-    reader = csv.reader(io.StringIO(text), delimiter=sep, skipinitialspace=True)
+    reader = csv.reader((line[0] for line in re.finditer(r".*\n|.+", text)), delimiter=sep, skipinitialspace=True)
     for row in reader:
         if any(cells := [cell.strip() for cell in row]):
             yield reader.line_num, cells
@@ -36,7 +36,8 @@ def rows_of(text: str, sep: str) -> Iterator[tuple[int, list[str]]]:
 
 def find_layout(text: str, options: ReadOptions) -> Layout:
     start = text if len(text) < _SAMPLE_CHARACTERS else text[: text.rfind("\n", 0, _SAMPLE_CHARACTERS) + 1]
-    candidates = [found for sep in (options.sep or _SEPARATORS) if (found := _candidate(start, sep, options))]
+    separators = options.sep or [sep for sep in _SEPARATORS if sep in start or sep == ","]
+    candidates = [found for sep in separators if (found := _candidate(start, sep, options))]
     if not candidates:
         raise StanglmError("it has no header row with data beneath it")
     return max(candidates, key=lambda candidate: candidate[0])[1]
