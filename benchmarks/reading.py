@@ -1,6 +1,7 @@
 """`read_table` beside `pandas.read_csv`, on a million rows saved in several ways."""
 
 import csv
+import os
 import tempfile
 from functools import partial
 from pathlib import Path
@@ -37,7 +38,8 @@ def main():
         path = Path(folder, "million.csv")
         for name, (table, options) in forms(simulate(ROWS, 10_000, "gaussian", seed=32)).items():
             table.to_csv(path, **{"index": False} | options)
-            rounds = [[seconds(partial(read, path)) for read in (pd.read_csv, stanglm.read_table)] for _ in range(9)]
+            os.sync()  # or the first rounds would share the cores with the write
+            rounds = [[seconds(partial(read, path)) for read in (pd.read_csv, stanglm.read_table)] for _ in range(15)]
             theirs, ours = map(median, zip(*rounds))
             row(name, figure(path.stat().st_size / 1e6), figure(theirs), figure(ours), figure(ours / theirs))
 

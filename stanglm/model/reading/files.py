@@ -54,7 +54,7 @@ def _read_text(path: Path | None, options: ReadOptions) -> pd.DataFrame:
         content = np.fromfile(path, dtype=np.uint8)  # into huge pages, and so several times faster than read_bytes
     else:
         content = gzip.decompress(path.read_bytes()) if path.suffix.lower() == ".gz" else path.read_bytes()
-    decoded = UnicodeDammit(memoryview(content), user_encodings=_ENCODINGS)
+    decoded = UnicodeDammit(memoryview(content), user_encodings=_ENCODINGS)  # type: ignore[arg-type]
     original = (path, content) if path and is_plain_file and decoded.original_encoding == "utf-8" else None
     return read_delimited(decoded.unicode_markup or "", options, original)
 

@@ -12,10 +12,12 @@ from stanglm.parallel import thread_map
 def _count(data: Array, width: int, marks: Callable[..., Array]) -> int:
     """Of the runs of `width` bytes that `marks` picks, given their first bytes, their second bytes and so on."""
 
-    def in_block(block: slice) -> int:
-        return int(np.count_nonzero(marks(*(data[block.start + k : block.stop + k] for k in range(width)))))
+    def in_stretch(stretch: slice) -> int:
+        shifted = [data[stretch.start + k : stretch.stop + k] for k in range(width)]
+        blocks = blocks_of(len(shifted[0]), 1, 2**19)
+        return sum(int(np.count_nonzero(marks(*(part[block] for part in shifted)))) for block in blocks)
 
-    return sum(thread_map(in_block, blocks_of(len(data) - width + 1, 1, 2**19)))
+    return sum(thread_map(in_stretch, blocks_of(len(data) - width + 1, 1, 2**24)))
 
 
 def _is_digit(data: Array) -> Array:
@@ -38,6 +40,8 @@ def has_padded_number(data: Array, sep: str) -> bool:
         is_suspect = before < ord("-") if sep < "-" else (before < ord("-")) | (before == sep.encode()[-1])
         is_suspect &= first == ord("0")
         is_suspect &= second >= ord("0")
+        if not is_suspect.any():
+            return is_suspect[:0]
         at = np.flatnonzero(is_suspect)
         is_hour_after_date = (before[at] == ord(" ")) & _is_digit(earlier[at]) & (sep != " ")
         return _is_digit(second[at]) & ~is_hour_after_date
