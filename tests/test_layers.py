@@ -8,6 +8,7 @@ LAYERS = [
     "errors",
     "notices",
     "files",
+    "seeds",
     "parallel",
     "executors",
     "model",

@@ -92,10 +92,36 @@ def test_ml_intervals_carry_the_joint_uncertainty(sleep_ml):
     own = sleep_ml.predict({"Days": [0], "Subject": [308]}).iloc[0]
     expected = sleep_ml.coef().iloc[0]
     assert own.estimate == pytest.approx(expected.estimate)
-    assert own.std_error == pytest.approx(expected.std_error, rel=4 / np.sqrt(8000))
+    assert own.std_error == pytest.approx(expected.std_error)
     assert sleep_ml.predict({"Days": [0]}, groups="zero").std_error[0] == pytest.approx(
         sleep_ml.fixef().std_error.iloc[0]
     )
+
+
+@pytest.mark.parametrize(
+    "terms", ["(w | a)", "(w | a) + (1 | b)", "(1 | a) + (w | c)", "(w | pair) + (1 | b) + (1 | c) + (1 | f)", "f"]
+)
+@pytest.mark.parametrize("response", ["y", "k | trials(n)"])
+@pytest.mark.parametrize("groups", ["conditional", "marginal"])
+def test_ml_errors_are_the_spread_of_the_draws(response, terms, groups):
+    fit = stanglm.fit_ml(f"{response} ~ x + {terms}", DATA, nagq=1)
+    new = DATA[:30].assign(b=DATA.b[:30].to_numpy()[::-1], a=np.arange(30), c=np.arange(30) % 9)
+    for kind in ("linear", "mean"):
+        spreads = fit.predict_draws(new, kind, groups).std()
+        np.testing.assert_allclose(fit.predict(new, kind, groups).std_error, spreads, rtol=4.5 / np.sqrt(8000))
+    gaps = np.subtract(*(fit.predict_draws(DATA.assign(x=x), groups=groups) for x in (4, 3)))
+    weights = 1 if response == "y" else DATA.n
+    spread = (gaps * weights).mean(axis=1).std() / np.mean(weights)
+    assert fit.marginal_effects("x", [3, 4], groups).std_error[0] == pytest.approx(spread, rel=4.5 / np.sqrt(8000))
+
+
+def test_ml_errors_solve_hendersons_equations():
+    fit = stanglm.fit_ml("y ~ x + (1 | a) + (1 | c)", DATA)
+    *sds, sigma = fit.varcorr().estimate
+    columns = np.hstack([fit.model_matrix(), fit.effects_matrix().sparse.to_dense()])
+    precision = columns.T @ columns / sigma**2 + np.diag(np.repeat([0, *np.power(sds, -2)], [2, 24, 7]))
+    expected = np.einsum("ia,ai->i", columns, np.linalg.solve(precision, columns.T))
+    np.testing.assert_allclose(fit.predict().std_error ** 2, expected)
 
 
 def test_ml_draws_of_crossed_effects_have_their_variances():

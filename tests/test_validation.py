@@ -22,7 +22,7 @@ SMALL = DATA[DATA.a < 12][:48]
 )
 def test_loo_agrees_with_real_refits(formula, family):
     fit = quick_fit(formula, SMALL, family=family, adapt_delta=0.9)
-    estimated, refitted = fit.loo(), fit.kfold(len(SMALL), workers=1)
+    estimated, refitted = fit.loo(refit=False), fit.kfold(len(SMALL), workers=1)
     assert estimated.unreliable == 0
     assert np.abs(estimated.pointwise.elpd - refitted.pointwise.elpd).max() < 0.1
     assert estimated.elpd == pytest.approx(refitted.elpd, abs=0.4)
@@ -31,7 +31,7 @@ def test_loo_agrees_with_real_refits(formula, family):
 @pytest.mark.parametrize(("formula", "group"), [("y ~ x + (w | a)", "a"), ("yes ~ x + (1 | pair) + (1 | a)", "a")])
 def test_leaving_out_groups_agrees_with_real_refits(formula, group):
     fit = quick_fit(formula, DATA[:120], adapt_delta=0.9)
-    estimated, refitted = fit.loo(group), fit.kfold(24, group, workers=1)
+    estimated, refitted = fit.loo(group, refit=False), fit.kfold(24, group, workers=1)
     assert np.abs(estimated.pointwise.elpd - refitted.pointwise.elpd).max() < 0.15
     assert estimated.elpd == pytest.approx(refitted.elpd, abs=0.4)
 
@@ -55,8 +55,32 @@ def test_with_large_groups_loo_is_arvizs():
     assert ours.se == pytest.approx(theirs.elpd_i.to_numpy().std(ddof=1) * np.sqrt(240), rel=1e-3)
 
 
+def test_even_weights_need_no_smoothing(monkeypatch):
+    fit = quick_fit("y ~ x + (1 | c)", DATA.assign(y=DATA.y.mask(DATA.index == 0, 110)))
+    smoothed = fit.loo().pointwise
+    monkeypatch.setattr("stanglm.analysis.loo._MOST_SMOOTHED", 100)
+    quick = fit.loo().pointwise
+    assert quick.pareto_k.isna().mean() > 0.9
+    assert quick.pareto_k[0] == smoothed.pareto_k[0]
+    assert np.abs(quick.elpd - smoothed.elpd).max() < 0.001
+
+
+def test_terms_that_importance_sampling_fails_for_are_refitted():
+    """With flat priors on a line's coefficients and on sigma, a left-out row has a Student density."""
+    data = pd.DataFrame({"x": [*np.linspace(0, 1, 24), 8], "y": [*np.random.default_rng(0).normal(size=24), 14]})
+    fit = quick_fit("y ~ x", data, priors=dict.fromkeys(["Intercept", "b", "sigma"], "flat"), draws=10_000)
+    line, last = np.polyfit(data.x[:24], data.y[:24], 1, cov="unscaled"), np.array([8, 1])
+    squares = np.sum((data.y[:24] - np.polyval(line[0], data.x[:24])) ** 2)
+    exact = stats.t.logpdf(14, 21, line[0] @ last, np.sqrt(squares / 21 * (1 + last @ line[1] @ last)))
+    rough, score = fit.loo(refit=False), fit.loo()
+    assert (rough.unreliable, score.unreliable) == (1, 0)
+    assert rough.pointwise.elpd[24] > exact + 0.5
+    assert score.pointwise.elpd[24] == pytest.approx(exact, abs=0.1)
+    assert "1 came from refits" in repr(score)
+
+
 def test_tiny_groups_do_not_break_importance_sampling():
-    score = quick_fit(GU1, dataset("guImmun")).loo()
+    score = quick_fit(GU1, dataset("guImmun")).loo(refit=False)
     assert score.unreliable < 0.01 * 2159
 
 

@@ -6,7 +6,6 @@ from scipy import special
 
 from stanglm.analysis.comparison import require_same_rows
 from stanglm.analysis.results import BayesResult, MLResult
-from stanglm.analysis.structure import find_column, find_grouping, find_level
 from stanglm.analysis.summaries import Interval
 from stanglm.analysis.tidy import tidy
 from stanglm.bayes.pinned import conditional_draws
@@ -15,6 +14,7 @@ from stanglm.errors import StanglmError
 from stanglm.mle.conditional import Moments, log_density, means_by_quadrature
 from stanglm.model.arrays import Array
 from stanglm.model.labels import label_frame, labelled
+from stanglm.model.lookup import find_column, find_grouping, find_level
 from stanglm.model.model import Model
 from stanglm.parallel import single_threaded_blas
 

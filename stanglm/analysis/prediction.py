@@ -1,11 +1,11 @@
-"""Predictions with their uncertainty, the draws behind them, and residuals."""
+"""Predictions with their uncertainty, and the draws behind them."""
 
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-from scipy import special
 
+from stanglm.analysis.plug_in import PlugIn
 from stanglm.analysis.predictor import Include, Predictor, Treatment
 from stanglm.analysis.results import MLResult, Result
 from stanglm.analysis.summaries import ESTIMATE_COLUMNS, Interval, estimates_of
@@ -15,6 +15,7 @@ from stanglm.model.arrays import Array
 from stanglm.model.model import Model
 from stanglm.model.rows import Rows, fitted_rows, new_rows
 from stanglm.notices import notify
+from stanglm.seeds import require_seed
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,7 @@ class Request:
     def __post_init__(self) -> None:
         require_choice("kind of prediction", self.kind, ("linear", "mean", "response"))
         if self.seed is not None:
-            require_whole("seed", self.seed, 0, 2**32 - 1)
+            require_seed(self.seed)
 
     def rows(self, model: Model, table: pd.DataFrame | None) -> tuple[Rows, Treatment]:
         treatment = Treatment.of(model, self.groups, self.include)
@@ -39,53 +40,47 @@ class Request:
         draws = result.draws
         if most_draws is not None and most_draws < draws.count:
             draws = draws.select(draws.evenly_spaced(most_draws))
-        return Predictor(
-            result.model, draws, *self.rows(result.model, table), result.seed if self.seed is None else self.seed
-        )
+        return Predictor(result.model, draws, *self.rows(result.model, table), self.seed_for(result))
+
+    def seed_for(self, result: Result) -> int:
+        return result.seed if self.seed is None else self.seed
 
 
-def _new_groups(predictor: Predictor) -> dict[str, int]:
-    counts = {
-        g.name: len(rows.new_keys) for g, rows in zip(predictor.model.groups, predictor.rows.groups) if rows.new_keys
-    }
+def _new_groups(model: Model, rows: Rows) -> dict[str, int]:
+    counts = {grouping.name: len(part.new_keys) for grouping, part in zip(model.groups, rows.groups) if part.new_keys}
     for name, count in counts.items():
         notify(f"Predicting for {counted(count, 'new group')} of {name}, with effects drawn from the population.")
     return counts
 
 
 def predict(result: Result, table: pd.DataFrame | None, request: Request, interval: Interval) -> pd.DataFrame:
-    predictor = request.predictor(result, table)
-    rows, draws_of = predictor.rows, getattr(predictor, request.kind)
-    point = Predictor(result.model, result.parameters, rows, predictor.treatment, seed=None)
-
-    def summarise(block: slice) -> Array:
-        estimates = estimates_of(np.sort(draws_of(block)), interval)
-        if isinstance(result, MLResult):
-            _plug_in(estimates, result, point, predictor, block, request.kind, interval)
-        return estimates
-
-    values = np.hstack([np.empty((len(ESTIMATE_COLUMNS), 0)), *predictor.map(summarise)])
+    rows, treatment = request.rows(result.model, table)
+    if isinstance(result, MLResult):
+        values = _at_estimates(result, rows, treatment, request, interval)
+    else:
+        values = _from_draws(result, rows, treatment, request, interval)
     predictions = pd.DataFrame(rows.on_index(values.T), index=rows.index, columns=ESTIMATE_COLUMNS)
-    predictions.attrs["new_groups"] = _new_groups(predictor)
+    predictions.attrs["new_groups"] = _new_groups(result.model, rows)
     return predictions
 
 
-def _plug_in(
-    estimates: Array, result: MLResult, point: Predictor, drawn: Predictor, block: slice, kind: str, interval: Interval
-) -> None:
-    """An ML prediction is the one at the estimates, and its interval is the linear predictor's, transformed."""
-    eta = point.linear(block)
-    estimates[0] = (eta if kind == "linear" else point.to_mean(eta, block))[:, 0]
-    if kind == "response":
-        estimates[0] *= point.rows.trials[block]
+def _from_draws(result: Result, rows: Rows, treatment: Treatment, request: Request, interval: Interval) -> Array:
+    predictor = Predictor(result.model, result.draws, rows, treatment, request.seed_for(result))
+    draws_of = getattr(predictor, request.kind)
+    parts = predictor.map(lambda block: estimates_of(np.sort(draws_of(block)), interval))
+    return np.hstack([np.empty((len(ESTIMATE_COLUMNS), 0)), *parts])
+
+
+def _at_estimates(result: MLResult, rows: Rows, treatment: Treatment, request: Request, interval: Interval) -> Array:
+    plug_in = PlugIn(result, rows, treatment)
+    if request.kind == "response":
+        values = _from_draws(result, rows, treatment, request, interval)
+        values[0] = plug_in.mean()[:, 0] * rows.trials
     else:
-        errors = drawn.linear(block).std(axis=1, ddof=1, keepdims=True)
-        bounds = eta + errors * special.ndtri((1 + interval.level) / 2) * np.array([-1, 1])
-        if kind == "mean":  # the variances are the same in every draw
-            variance, family = drawn.variance(block), result.model.family
-            bounds = family.inverse_link(bounds) if variance is None else family.marginal_mean(bounds, variance[:, :1])
-        estimates[2:] = bounds.T
-    estimates[1:, result.depends_on_separated(point.rows.X[block])] = np.nan
+        interval.require_central()
+        values = plug_in.summaries(request.kind == "linear", interval)
+    values[1:, result.depends_on_separated(rows.X)] = np.nan
+    return values
 
 
 def prediction_draws(result: Result, table: pd.DataFrame | None, request: Request, count: int | None) -> pd.DataFrame:
@@ -96,25 +91,5 @@ def prediction_draws(result: Result, table: pd.DataFrame | None, request: Reques
     limits.check("rows times draws", len(rows.index) * count, limits.DRAW_CELLS, "Ask for fewer draws.")
     values, places = np.full((len(rows.index), count), np.nan), np.flatnonzero(rows.is_used)
     predictor.map(lambda block: values.__setitem__(places[block], getattr(predictor, request.kind)(block)))
-    _new_groups(predictor)
+    _new_groups(result.model, rows)
     return pd.DataFrame(values.T, index=pd.RangeIndex(count, name="draw"), columns=rows.index, copy=False)
-
-
-def residuals(result: Result, kind: str) -> pd.Series:
-    require_choice("kind of residual", kind, ("response", "pearson", "deviance"))
-    model, family = result.model, result.model.family
-    predictor = Predictor(model, result.parameters, fitted_rows(model), Treatment.of(model), seed=None)
-    mean, observed = (
-        np.concatenate(predictor.map(lambda block: predictor.mean(block).mean(axis=1))),
-        model.y / model.trials,
-    )
-    values, sigma = observed - mean, result.parameters.sigma.mean()
-    if kind == "pearson":
-        values = values / np.sqrt(np.maximum(family.variance(mean), 1e-300) / model.trials) / sigma
-    elif kind == "deviance":
-        low, high = (-np.inf, np.inf) if family.has_sigma else (1e-15, 1 - 1e-15 if family.is_binomial else np.inf)
-        best, ours = (
-            family.kernel(family.to_link(np.clip(m, low, high)), model.y, model.trials) for m in (observed, mean)
-        )
-        values = np.sign(values) * np.sqrt(2 * np.maximum(best - ours, 0)) / sigma
-    return pd.Series(predictor.rows.on_index(values), index=model.index, name="residual")

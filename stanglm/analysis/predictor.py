@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from stanglm.analysis.structure import find_column, find_grouping
-from stanglm.bayes.program import generator
 from stanglm.errors import StanglmError, require_choice
 from stanglm.model.arrays import Array, blocks_of
+from stanglm.model.lookup import find_column, find_grouping
 from stanglm.model.model import Model
 from stanglm.model.parameters import Parameters
 from stanglm.model.rows import Rows
 from stanglm.parallel import thread_map
+from stanglm.seeds import Stream, generator
 
 Include = Sequence[str] | Mapping[str, Sequence[str]] | str | None
 Block = slice | Array
@@ -62,8 +62,11 @@ class Predictor:
         self.model, self.parameters, self.rows, self.treatment, self.seed = model, parameters, rows, treatment, seed
         self.covariances = parameters.covariances
 
-    def map(self, function: Callable[[slice], Any]) -> list[Any]:
-        return thread_map(function, blocks_of(len(self.rows.X), self.parameters.count, 2**16, least=4))
+    def map(self, function: Callable[[slice], Any], count: int | None = None) -> list[Any]:
+        """Over blocks of all the rows, or of `count`."""
+        return thread_map(
+            function, blocks_of(len(self.rows.X) if count is None else count, self.parameters.count, 2**16, least=4)
+        )
 
     def linear(self, block: Block) -> Array:
         eta = self.rows.X[block] @ self.parameters.beta
@@ -92,36 +95,46 @@ class Predictor:
         if self.seed is None:
             return np.zeros(root.shape[1:])
         label = hashlib.sha256(repr(self.rows.groups[group].new_keys[position]).encode()).digest()
-        white = generator(self.seed, 4, group, int.from_bytes(label[:12])).standard_normal(root.shape[1:])
+        white = generator(self.seed, Stream.NEW_GROUPS, group, int.from_bytes(label[:12])).standard_normal(
+            root.shape[1:]
+        )
         return np.einsum("aks,ks->as", root, white)
 
-    def variance(self, block: Block) -> Array | None:
-        """Of the effects that are averaged over, if any are."""
+    def _variance(self, block: Block, masks: Mapping[int, Array]) -> Array | None:
+        """Of the effects that each grouping's mask picks, if there are any."""
         parts = []
-        for group, covariance in enumerate(self.covariances):
-            Z, columns = self.rows.groups[group].Z[block], np.arange(len(covariance))
-            is_averaged = np.isin(columns, self.treatment.averaged[group])
-            if self.seed is None and self.treatment.own[group]:
-                is_new = self._codes(group, block)[:, None] >= self.model.groups[group].size
-                is_averaged = is_averaged | (is_new & np.isin(columns, self.treatment.own[group]))
-            if is_averaged.any():
-                Z = Z * is_averaged
-                parts.append(
-                    (Z[:, :, None] * Z[:, None]).reshape(len(Z), -1) @ covariance.reshape(-1, self.parameters.count)
-                )
+        for group, mask in masks.items():
+            if mask.any():
+                Z = self.rows.groups[group].Z[block] * mask
+                products = (Z[:, :, None] * Z[:, None]).reshape(len(Z), Z.shape[1] ** 2)
+                parts.append(products @ self.covariances[group].reshape(-1, self.parameters.count))
         return np.maximum(sum(parts), 0) if parts else None
 
+    def _picks(self, group: int, columns: Sequence[int]) -> Array:
+        return np.isin(range(len(self.model.groups[group].columns)), columns)
+
+    def averaged_variance(self, block: Block) -> Array | None:
+        return self._variance(block, {g: self._picks(g, columns) for g, columns in enumerate(self.treatment.averaged)})
+
+    def new_group_variance(self, block: Block) -> Array | None:
+        masks = {}
+        for group in self.treatment.identified:
+            is_new = self._codes(group, block) >= self.model.groups[group].size
+            masks[group] = is_new[:, None] & self._picks(group, self.treatment.own[group])
+        return self._variance(block, masks)
+
     def to_mean(self, eta: Array, block: Block) -> Array:
-        variance, family = self.variance(block), self.model.family
-        return family.inverse_link(eta) if variance is None else family.marginal_mean(eta, variance)
+        variances = [self.averaged_variance(block), self.new_group_variance(block) if self.seed is None else None]
+        present = [variance for variance in variances if variance is not None]
+        return self.model.family.mean(eta, np.sum(present, axis=0) if present else None)
 
     def mean(self, block: Block) -> Array:
         return self.to_mean(self.linear(block), block)
 
     def response(self, block: slice) -> Array:
         assert self.seed is not None
-        family, random = self.model.family, generator(self.seed, 5, block.start)
-        eta, variance = self.linear(block), self.variance(block)
+        family, random = self.model.family, generator(self.seed, Stream.RESPONSES, block.start)
+        eta, variance = self.linear(block), self.averaged_variance(block)
         if variance is not None:  # each row comes from a group of its own
             eta += np.sqrt(variance) * random.standard_normal(eta.shape)
         trials = self.rows.trials[block, None]

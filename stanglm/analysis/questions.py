@@ -7,12 +7,12 @@ import pandas as pd
 
 from stanglm.analysis.posterior import named_draws
 from stanglm.analysis.results import BayesResult, MLResult, Result
-from stanglm.analysis.structure import find_column, find_grouping, find_level
 from stanglm.analysis.summaries import ESTIMATE_COLUMNS, Interval, estimates_of, summarise_one
 from stanglm.bayes.mixing import mixing
 from stanglm.errors import StanglmError, require_choice
 from stanglm.model import limits
 from stanglm.model.expressions import Evaluator
+from stanglm.model.lookup import find_column, find_grouping, find_level
 from stanglm.model.matrices import INTERCEPT
 from stanglm.model.syntax import Expression, parse_expression
 

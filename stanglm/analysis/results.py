@@ -8,12 +8,10 @@ from scipy import special
 
 from stanglm.analysis.summaries import Columns, Interval, summarise_draws
 from stanglm.bayes.mixing import mixing
-from stanglm.bayes.program import generator
 from stanglm.bayes.sampling import Posterior
 from stanglm.bayes.settings import Settings
-from stanglm.errors import StanglmError
-from stanglm.mle.conditional import JointNormal
 from stanglm.mle.estimate import Estimate
+from stanglm.mle.joint import JointNormal
 from stanglm.mle.search import Options
 from stanglm.model.arrays import Array
 from stanglm.model.labels import Labelled
@@ -21,6 +19,7 @@ from stanglm.model.model import Model
 from stanglm.model.parameters import Parameters
 from stanglm.model.priors import Priors
 from stanglm.parallel import single_threaded_blas
+from stanglm.seeds import Stream, generator
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,10 +89,10 @@ class MLResult:
 
     @cached_property
     def draws(self) -> Parameters:
-        """4,000, or fewer where there are so many effects that they would take over a gigabyte."""
-        count = max(min(4000, 10**8 // max(len(self.joint.effects), 1)), 400, 2 * len(self.joint.beta))
+        """4,000, or fewer where there are so many effects that they would take over 200 MB."""
+        count = max(min(4000, 25 * 10**6 // max(len(self.joint.effects), 1)), 400, 2 * len(self.joint.beta))
         with single_threaded_blas():
-            return self.joint.draw(count, generator(self.seed, 3))
+            return self.joint.draw(count, generator(self.seed, Stream.ML_DRAWS))
 
     @property
     def aic(self) -> float:
@@ -105,8 +104,7 @@ class MLResult:
 
     def estimates(self, parts: list[Labelled], interval: Interval) -> list[Columns]:
         """`parts` are whole kinds of effect, in the order of `labelled`."""
-        if interval.kind != "central":
-            raise StanglmError("A highest-density interval needs a Bayesian fit.")
+        interval.require_central()
         errors = {
             "fixed": iter(np.sqrt(self.vcov.diagonal())),
             "ran_pars": iter(self.estimate.variance_errors),

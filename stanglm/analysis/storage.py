@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from stanglm.analysis.packing import Packer, checksum, packed_column, packed_index, unpacked, unpacked_index, verified
 from stanglm.analysis.posterior import ARVIZ_STATISTICS, posterior_variables, to_datatree
 from stanglm.analysis.results import BayesResult, MLResult, Result
 from stanglm.bayes.diagnostics import diagnose
@@ -24,8 +25,6 @@ from stanglm.errors import StanglmError
 from stanglm.files import StrPath, write_whole
 from stanglm.mle.estimate import Estimate
 from stanglm.mle.search import Options
-from stanglm.model.arrays import Array
-from stanglm.model.columns import column_values
 from stanglm.model.distributions import Distribution
 from stanglm.model.labels import labelled
 from stanglm.model.model import Model, build_model
@@ -34,51 +33,6 @@ from stanglm.model.priors import CovariancePrior, Prior, Priors
 
 FORMAT_VERSION = 1
 _VERSION_ATTRIBUTE = "stanglm_format"
-
-
-class _Packer:
-    """Moves a structure's arrays aside, and leaves references to them in what is then plain JSON."""
-
-    def __init__(self) -> None:
-        self.arrays: dict[str, Array] = {}
-
-    def __call__(self, value: Any) -> Any:
-        if not isinstance(value, np.ndarray):
-            return value.item()
-        self.arrays[name := f"a{len(self.arrays)}"] = (
-            np.ascontiguousarray(value).view(np.uint8 if value.dtype == bool else value.dtype).ravel()
-        )
-        return {"$array": name, "shape": value.shape, "type": value.dtype.str, "crc": _crc(self.arrays[name])}
-
-
-def _crc(values: Array) -> int:
-    return zlib.crc32(np.ascontiguousarray(values).data)
-
-
-def _packed_column(column: pd.Series) -> dict[str, Any]:
-    values = column_values(column)
-    if isinstance(values, pd.Categorical):
-        return {"labels": list(values.categories), "codes": values.codes}
-    return {"values": values}
-
-
-def _packed_index(level: pd.Index) -> dict[str, Any]:
-    name = None if level.name is None else str(level.name)
-    if level.dtype.kind == "M":
-        zone = getattr(level.dtype, "tz", None)
-        return {"name": name, "times": level.asi8, "unit": level.unit, "zone": zone and str(zone)}
-    is_plain = isinstance(level.dtype, np.dtype) and level.dtype.kind in "iufb"
-    values = (
-        level.to_numpy() if is_plain else [v if isinstance(v, str | int | float) else str(v) for v in level.tolist()]
-    )
-    return {"name": name, "values": values}
-
-
-def _index(level: dict[str, Any]) -> pd.Index:
-    if "times" not in level:
-        return pd.Index(level["values"], name=level["name"])
-    times = pd.DatetimeIndex(level["times"].view(f"datetime64[{level['unit']}]"), name=level["name"])
-    return times.tz_localize("UTC").tz_convert(level["zone"]) if level["zone"] else times
 
 
 def _names(model: Model) -> list[Any]:
@@ -94,8 +48,8 @@ def _state(result: Result) -> dict[str, Any]:
             "link": model.family.link,
             "success": model.success,
         },
-        "columns": [[name, _packed_column(column)] for name, column in model.frame.items()],
-        "index": [_packed_index(model.index.get_level_values(k)) for k in range(model.index.nlevels)],
+        "columns": [[name, packed_column(column)] for name, column in model.frame.items()],
+        "index": [packed_index(model.index.get_level_values(k)) for k in range(model.index.nlevels)],
         "is_used": model.is_used,
         "names": _names(model),
     }
@@ -109,7 +63,8 @@ def _state(result: Result) -> dict[str, Any]:
         "settings": result.settings.affecting_draws(),
         "priors": asdict(result.priors),
         # The effects, much the largest part, are stored once, in ArviZ's posterior group.
-        "parameters": vars(result.parameters) | {"effects": [_crc(effects) for effects in result.parameters.effects]},
+        "parameters": vars(result.parameters)
+        | {"effects": [checksum(effects) for effects in result.parameters.effects]},
         "posterior": {name: getattr(posterior, name) for name in ("strategy", "reruns", "code", "engine_version")},
         "tuning": vars(posterior.tuning),
     }
@@ -118,7 +73,7 @@ def _state(result: Result) -> dict[str, Any]:
 def save_result(result: Result, path: StrPath, about: dict[str, Any]) -> None:
     import xarray
 
-    packer = _Packer()
+    packer = Packer()
     text = json.dumps(_state(result) | {"about": about}, default=packer).encode()
     arrays = packer.arrays | {"json": np.frombuffer(text, dtype=np.uint8)}
     if isinstance(result, BayesResult):
@@ -153,7 +108,7 @@ def load_result(path: StrPath) -> tuple[Result, dict[str, Any]]:
         with xarray.open_datatree(file, engine="h5netcdf", decode_cf=False, phony_dims="sort") as tree:
             if (version := tree.attrs[_VERSION_ATTRIBUTE]) > FORMAT_VERSION:
                 raise StanglmError(f"{path} has format version {version}, from a later stanglm. Upgrade to open it.")
-            state = _unpacked(tree["stanglm"])
+            state = unpacked(tree["stanglm"])
             return _result(state, tree), state["about"]
     except (StanglmError, MemoryError):
         raise
@@ -163,27 +118,12 @@ def load_result(path: StrPath) -> tuple[Result, dict[str, Any]]:
         ) from error
 
 
-def _verified(values: Array, crc: int) -> Array:
-    if _crc(values) != crc:
-        raise ValueError("a checksum does not match")
-    return values
-
-
-def _unpacked(group: Any) -> dict[str, Any]:
-    def restore(entry: dict[str, Any]) -> Any:
-        if "$array" not in entry:
-            return entry
-        return _verified(group[entry["$array"]].to_numpy(), entry["crc"]).astype(entry["type"]).reshape(entry["shape"])
-
-    return json.loads(_verified(group["json"].to_numpy(), group.attrs["crc"]).tobytes(), object_hook=restore)
-
-
 def _tuples(fields: dict[str, Any]) -> dict[str, Any]:
     return {name: tuple(value) if isinstance(value, list) else value for name, value in fields.items()}
 
 
 def _model(state: dict[str, Any]) -> Model:
-    levels = [_index(level) for level in state["index"]]
+    levels = [unpacked_index(level) for level in state["index"]]
     index = levels[0] if len(levels) == 1 else pd.MultiIndex.from_arrays(levels)
     columns = {
         name: pd.Categorical.from_codes(column["codes"], column["labels"]) if "labels" in column else column["values"]
@@ -213,7 +153,7 @@ def _result(state: dict[str, Any], tree: Any) -> Result:
     stored["sigma"] = stored["sigma"] and _prior(stored["sigma"])
     variables = [values for name, values in tree["posterior"].data_vars.items() if name.startswith("r_")]
     effects = [
-        _verified(np.ascontiguousarray(values.to_numpy().reshape(-1, *values.shape[2:]).T), crc)
+        verified(np.ascontiguousarray(values.to_numpy().reshape(-1, *values.shape[2:]).T), crc)
         for values, crc in zip(variables, state["parameters"]["effects"], strict=True)
     ]
     parameters = Parameters(**_tuples(state["parameters"] | {"effects": effects}))

@@ -1,12 +1,13 @@
 """Means, spreads and intervals of draws."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from scipy import special
 
-from stanglm.bayes.mixing import sorted_quantiles
-from stanglm.errors import require_choice, require_fraction
-from stanglm.model.arrays import Array, blocks_of
+from stanglm.errors import StanglmError, require_choice, require_fraction
+from stanglm.model.arrays import Array, blocks_of, sorted_quantiles
 from stanglm.parallel import thread_map
 
 Columns = dict[str, Array]
@@ -22,6 +23,14 @@ class Interval:
     def __post_init__(self) -> None:
         require_fraction("level", self.level)
         require_choice("kind of interval", self.kind, ("central", "hpd"))
+
+    def require_central(self) -> None:
+        if self.kind != "central":
+            raise StanglmError("A highest-density interval needs a Bayesian fit.")
+
+    def of_normal(self, centres: Any, errors: Array) -> Array:
+        """(2, rows)"""
+        return np.ravel(centres) + np.outer([-1, 1], errors * special.ndtri((1 + self.level) / 2))
 
     def of_sorted(self, ordered: Array) -> Array:
         """(2, rows)"""

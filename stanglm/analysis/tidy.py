@@ -5,9 +5,12 @@ from dataclasses import replace
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from stanglm.analysis.results import MLResult, Result
 from stanglm.analysis.summaries import ESTIMATE_COLUMNS, Columns, Interval
+from stanglm.errors import StanglmError
+from stanglm.mle.chain import rows_matrix
 from stanglm.model.labels import Labelled, label_frame, labelled
 from stanglm.model.model import Model
 from stanglm.model.parameters import Parameters
@@ -45,3 +48,27 @@ def _with_fixed(model: Model, parameters: Parameters) -> list[Labelled]:
     fixed = dict(zip(model.fixed.names, parameters.beta))
     parts = labelled(model, parameters, "ran_vals")
     return [replace(part, values=part.values + fixed.get(part.terms[0], 0)) for part in parts]
+
+
+def exponentiated(table: pd.DataFrame, model: Model) -> pd.DataFrame:
+    """Fixed and group effects become ratios. Their standard errors follow by the delta method."""
+    if model.family.ratio is None:
+        raise StanglmError(f"With the {model.family.link} link, exp(coefficient) is not a ratio of anything.")
+    table, is_ratio = table.copy(), table["effect"] != "ran_pars"
+    places = table.columns.intersection(["estimate", "conf_low", "conf_high", "median"])
+    table.loc[is_ratio, places] = np.exp(table.loc[is_ratio, places].clip(upper=700))
+    for name in table.columns.intersection(["std_error", "mad_sd", "mcse"]):
+        table.loc[is_ratio, name] *= table.loc[is_ratio, "estimate"]
+    return table
+
+
+def effects_matrix(result: Result) -> pd.DataFrame:
+    """Z, sparse, with a column for each row of ranef()."""
+    model = result.model
+    blocks = [
+        rows_matrix(g.Z, g.codes[:, None] + g.size * np.arange(len(g.columns)), g.size * len(g.columns))
+        for g in model.groups
+    ]
+    matrix = sparse.hstack([sparse.csr_array((model.nobs, 0)), *blocks], format="csc")
+    names = [name for part in labelled(model, result.parameters, "ran_vals") for name in part.names]
+    return pd.DataFrame.sparse.from_spmatrix(matrix, index=model.frame.index, columns=names)

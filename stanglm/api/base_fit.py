@@ -7,12 +7,11 @@ from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
 
 import pandas as pd
 
-from stanglm.analysis import structure
-from stanglm.analysis.effects import exponentiated
+from stanglm.analysis import variance
 from stanglm.analysis.results import BayesResult, MLResult
 from stanglm.analysis.storage import save_result
 from stanglm.analysis.summaries import ESTIMATE_COLUMNS, Interval
-from stanglm.analysis.tidy import group_coefficients, tidy
+from stanglm.analysis.tidy import effects_matrix, exponentiated, group_coefficients, tidy
 from stanglm.api.predicting import Predictions
 from stanglm.errors import ConvergenceWarning, StanglmError, unknown
 from stanglm.files import StrPath, write_whole
@@ -159,7 +158,7 @@ class Fit(Predictions, Generic[Kind]):
         >>> round(ml.icc(), 3)
         0.722
         """
-        return float(structure.shares(self._result.model, self._result.parameters)["icc"].mean())
+        return float(variance.shares(self._result.model, self._result.parameters)["icc"].mean())
 
     def r2(self) -> pd.Series:
         """Nakagawa's marginal R2, of the fixed part, and conditional R2, of the fixed part and group effects.
@@ -167,7 +166,7 @@ class Fit(Predictions, Generic[Kind]):
         >>> ml.r2().round(3).to_dict()
         {'marginal': 0.279, 'conditional': 0.799}
         """
-        shares = structure.shares(self._result.model, self._result.parameters)
+        shares = variance.shares(self._result.model, self._result.parameters)
         return pd.Series({name: shares[name].mean() for name in ("marginal", "conditional")}, name="r2")
 
     def model_matrix(self) -> pd.DataFrame:
@@ -185,7 +184,7 @@ class Fit(Predictions, Generic[Kind]):
         >>> ml.effects_matrix().shape
         (180, 36)
         """
-        return structure.effects_matrix(self._result)
+        return effects_matrix(self._result)
 
     def implied_correlation(self, level: object = None, group: str | None = None) -> pd.DataFrame:
         """The correlations that the group effects induce between one group's rows, on the link scale.
@@ -193,7 +192,7 @@ class Fit(Predictions, Generic[Kind]):
         >>> print(ml.implied_correlation(308).iloc[0, 1].round(2))
         0.48
         """
-        return structure.implied_correlation(self._result, level, group)
+        return variance.implied_correlation(self._result, level, group)
 
     @property
     def plot(self) -> "Plots":

@@ -7,12 +7,14 @@ import orjson
 import pandas as pd
 
 from stanglm.analysis import posterior, questions
-from stanglm.analysis.effects import bayes_r2
+from stanglm.analysis.elpd import Elpd
 from stanglm.analysis.empirical_bayes import comparison_table
+from stanglm.analysis.loo import loo
+from stanglm.analysis.prior_table import prior_table
 from stanglm.analysis.results import BayesResult, MLResult
 from stanglm.analysis.summaries import Interval
 from stanglm.analysis.tasks import Task
-from stanglm.analysis.validation import Elpd, loo
+from stanglm.analysis.variance import bayes_r2
 from stanglm.api.base_fit import Fit
 from stanglm.api.caching import run_cached
 from stanglm.api.data import load_table
@@ -21,13 +23,14 @@ from stanglm.api.provenance import record
 from stanglm.bayes.diagnostics import Diagnostics, diagnose
 from stanglm.bayes.plain import PlainProgram
 from stanglm.bayes.program import to_json
-from stanglm.bayes.settings import Settings, new_seed
+from stanglm.bayes.settings import Settings
 from stanglm.errors import StanglmError, require_choice
 from stanglm.files import StrPath
 from stanglm.mle.estimate import estimate
 from stanglm.mle.search import Options
 from stanglm.model.labels import MAIN_EFFECTS, labelled
 from stanglm.notices import notify
+from stanglm.seeds import new_seed
 
 
 class BayesFit(Fit[BayesResult]):
@@ -87,7 +90,7 @@ class BayesFit(Fit[BayesResult]):
         >>> fb.prior_summary().set_index("term").loc["Days", ["specified", "adjusted"]].tolist()
         ['normal(0, 2.5)', 'normal(0, 48.9)']
         """
-        return posterior.prior_table(self._result.model, self._result.priors)
+        return prior_table(self._result.model, self._result.priors)
 
     def hypothesis(self, statement: str, level: float = 0.95) -> pd.Series:
         """The posterior probability of a statement, and for a single comparison the difference of its sides.
@@ -107,13 +110,15 @@ class BayesFit(Fit[BayesResult]):
         """
         return bayes_r2(self._result, Interval(level))
 
-    def loo(self, group: str | None = None) -> Elpd:
-        """How well the model predicts each row from the others, or each of a factor's groups, without refitting.
+    def loo(self, group: str | None = None, refit: bool = True) -> Elpd:
+        """How well the model predicts each row from the others, or each of a factor's groups.
+
+        Where importance sampling fails for a few terms, the model is refitted without each, unless `refit` is False.
 
         >>> fb.loo().elpd > fb.loo("Subject").elpd
         True
         """
-        return loo(self._result, group)
+        return loo(self._result, group, refit)
 
     def _ml_counterpart(self) -> MLFit:
         model = self._result.model

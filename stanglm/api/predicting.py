@@ -7,11 +7,14 @@ from typing import Any
 import pandas as pd
 
 from stanglm.analysis import effects, prediction, questions
+from stanglm.analysis.elpd import Elpd
+from stanglm.analysis.kfold import kfold
+from stanglm.analysis.marginal_effects import marginal_effects
 from stanglm.analysis.prediction import Request
 from stanglm.analysis.predictor import Include
+from stanglm.analysis.residuals import residuals
 from stanglm.analysis.results import Result
 from stanglm.analysis.summaries import Interval
-from stanglm.analysis.validation import Elpd, kfold
 from stanglm.api.data import load_table
 from stanglm.executors import Workers
 
@@ -74,7 +77,7 @@ class Predictions:
         >>> print(ml.residuals().iloc[0].round(1))
         -4.1
         """
-        return prediction.residuals(self._result, kind)
+        return residuals(self._result, kind)
 
     def conditional_effects(
         self,
@@ -98,7 +101,7 @@ class Predictions:
         >>> print(ml.marginal_effects("Days", [0, 7]).loc[0, "estimate"].round(1))
         73.3
         """
-        return effects.marginal_effects(self._result, predictor, values, Request(groups=groups), Interval(level))
+        return marginal_effects(self._result, predictor, values, Request(groups=groups), Interval(level))
 
     def ranks(self, group: str | None = None, term: str | None = None, level: float = 0.95) -> pd.DataFrame:
         """Each group's mean rank, with an interval and its chances of being highest and lowest. Rank 1 is highest.

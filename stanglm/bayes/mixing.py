@@ -9,7 +9,7 @@ from functools import cache
 import numpy as np
 from scipy import fft, special
 
-from stanglm.model.arrays import Array, blocks_of
+from stanglm.model.arrays import Array, blocks_of, sorted_quantiles
 from stanglm.parallel import thread_map
 
 MEASURES = ("mcse", "rhat", "ess_bulk", "ess_tail")
@@ -36,13 +36,6 @@ def _measures(values: Array, chains: int) -> Array:
             np.minimum(_ess(split <= low), _ess(split <= high)),
         ]
     return np.where(np.ptp(values, axis=1) > 0, measures, np.nan)
-
-
-def sorted_quantiles(ordered: Array, probabilities: tuple[float, ...]) -> Array:
-    """NumPy's default quantiles of rows that are already sorted: (probabilities, rows)."""
-    places = np.multiply(probabilities, ordered.shape[1] - 1)
-    below, above = ordered[:, np.floor(places).astype(int)], ordered[:, np.ceil(places).astype(int)]
-    return (below + (above - below) * (places % 1)).T
 
 
 @cache

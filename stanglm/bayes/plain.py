@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from stanglm.bayes.program import Program, generator, render, response_data
+from stanglm.bayes.program import Program, render, response_data
 from stanglm.bayes.settings import Settings
 from stanglm.model.arrays import Array, column_units
 from stanglm.model.distributions import Distribution
 from stanglm.model.model import Model
 from stanglm.model.parameters import Parameters
 from stanglm.model.priors import Priors
+from stanglm.seeds import Stream, generator
 
 
 @dataclass(frozen=True)
@@ -79,7 +80,7 @@ class PlainProgram(Program):
         return data
 
     def inits(self, settings: Settings) -> list[dict[str, Any]]:
-        return [self._start(generator(settings.seed, 0, chain)) for chain in range(settings.chains)]
+        return [self._start(generator(settings.seed, Stream.STARTS, chain)) for chain in range(settings.chains)]
 
     def _start(self, random: np.random.Generator) -> dict[str, Any]:
         """Scattered as Stan would, but on the data's scale."""

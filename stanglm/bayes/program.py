@@ -87,8 +87,3 @@ def to_json(data: Mapping[str, Any]) -> bytes:
         return value if not isinstance(value, np.ndarray) else np.ascontiguousarray(value) if value.size else []
 
     return orjson.dumps({name: contiguous(value) for name, value in data.items()}, option=orjson.OPT_SERIALIZE_NUMPY)
-
-
-def generator(seed: int, *purpose: int) -> np.random.Generator:
-    """An independent stream for each purpose, so that no draw depends on the order of the work."""
-    return np.random.Generator(np.random.SFC64(np.random.SeedSequence(seed, spawn_key=purpose)))

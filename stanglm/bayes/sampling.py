@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from stanglm.bayes.diagnostics import Diagnostics, diagnose
 from stanglm.bayes.engines import engine_version, run_program
 from stanglm.bayes.prior_draws import draw_from_priors
-from stanglm.bayes.program import generator
 from stanglm.bayes.settings import Settings, Tuning
 from stanglm.bayes.strategy import choose_program
 from stanglm.errors import StanglmError
@@ -18,6 +17,7 @@ from stanglm.model.parameters import Parameters
 from stanglm.model.priors import Priors
 from stanglm.notices import notify
 from stanglm.parallel import single_threaded_blas
+from stanglm.seeds import Stream, generator
 
 MOST_RERUNS = 2
 
@@ -47,7 +47,9 @@ def check_feasible(model: Model, priors: Priors, settings: Settings) -> None:
 def sample(model: Model, priors: Priors, settings: Settings) -> Posterior:
     with single_threaded_blas():
         if settings.draws_directly:
-            drawn = draw_from_priors(model, priors, settings.chains * settings.draws, generator(settings.seed, 2))
+            drawn = draw_from_priors(
+                model, priors, settings.chains * settings.draws, generator(settings.seed, Stream.PRIOR)
+            )
             checks = diagnose(labelled(model, drawn), {}, settings.chains, 0)
             return Posterior(drawn, {}, checks, "direct", Tuning(0, 1, 0.0, 0), (), "", "NumPy")
         return _sample_with_stan(model, priors, settings)

@@ -1,17 +1,21 @@
 """The sampler's settings, checked."""
 
-import secrets
 from dataclasses import dataclass, field, fields
 from typing import Any
 
 from stanglm.errors import require_choice, require_fraction, require_whole
+from stanglm.seeds import require_seed
 
 ENGINES = ("cmdstan", "stanli")
 STRATEGIES = ("auto", "plain", "marginal", "transport", "quadrature")
-
-
-def new_seed() -> int:
-    return secrets.randbelow(10**9)
+_BOUNDS = {
+    "chains": (1, 1000),
+    "draws": (4, 10**7),
+    "warmup": (20, 10**7),
+    "thin": (1, 10**4),
+    "max_treedepth": (1, 20),
+    "cores": (1, 10**4),
+}
 
 
 @dataclass(frozen=True)
@@ -32,17 +36,10 @@ class Settings:
     progress: bool = field(default=False, compare=False)
 
     def __post_init__(self) -> None:
-        bounds = {
-            "seed": (0, 2**32 - 1),
-            "chains": (1, 1000),
-            "draws": (4, 10**7),
-            "warmup": (20, 10**7),
-            "thin": (1, 10**4),
-            "max_treedepth": (1, 20),
-            "cores": (1, 10**4),
-        }
-        for name, (least, most) in bounds.items():
-            if (value := getattr(self, name)) is not None or name in ("seed", "chains", "draws"):
+        require_seed(self.seed)
+        object.__setattr__(self, "seed", int(self.seed))
+        for name, (least, most) in _BOUNDS.items():
+            if (value := getattr(self, name)) is not None or name in ("chains", "draws"):
                 require_whole(name, value, least, most)
                 object.__setattr__(self, name, int(value))
         if self.adapt_delta is not None:

@@ -8,13 +8,14 @@ import numpy as np
 from stanglm.bayes.coordinates import Coordinates
 from stanglm.bayes.crossing import Crossing
 from stanglm.bayes.pilot import Pilot
-from stanglm.bayes.program import Program, generator, render, response_data
+from stanglm.bayes.program import Program, render, response_data
 from stanglm.bayes.settings import Settings
 from stanglm.mle.chain import Chain, ChainFactor
 from stanglm.model.arrays import Array, blocks_of, slices
 from stanglm.model.families import Family
 from stanglm.model.parameters import Parameters
 from stanglm.parallel import thread_map
+from stanglm.seeds import Stream, generator
 
 
 def tuned_code(strategy: str, family: Family, depths: Sequence[int]) -> str:
@@ -105,7 +106,7 @@ class TunedProgram(Program):
             part = np.array(white[:, draws])
             if self.soft:
                 part += self.soft[0] @ (self.soft[1] @ part)
-            random = generator(settings.seed, 1, draws.start)
+            random = generator(settings.seed, Stream.INTEGRATED_EFFECTS, draws.start)
             effects[:, draws] = self._effects(root[:, :, draws], sigma[draws], beta[:, draws], part, random)
 
         if design.chains:

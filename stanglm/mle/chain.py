@@ -14,6 +14,7 @@ import numpy as np
 from scipy import sparse
 
 from stanglm.model.arrays import Array, slices
+from stanglm.model.groups import Grouping
 
 #: Entry [k][a] of a symmetric or triangular matrix, for a >= k: (groups of column k, draws).
 Entries = list[dict[int, Array]]
@@ -46,6 +47,16 @@ class Level:
     @cached_property
     def transposed(self) -> sparse.csc_array:
         return self.matrix.T
+
+
+def levels_of(groupings: Sequence[tuple[int, Grouping, Array]]) -> list[Level]:
+    """One after another, from each grouping's position in its model, the grouping, and the columns to use for it."""
+    columns = slices([Z.shape[1] for _, _, Z in groupings])
+    effects = slices([Z.shape[1] * grouping.size for _, grouping, Z in groupings])
+    return [
+        Level(position, grouping.size, grouping.codes, Z, *places)
+        for (position, grouping, Z), *places in zip(groupings, columns, effects)
+    ]
 
 
 def rows_matrix(values: Array, indices: Array, width: int) -> sparse.csr_array:

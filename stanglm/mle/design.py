@@ -1,13 +1,14 @@
 """A model in the well-conditioned coordinates that every solver and tuned program works in."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 from scipy import linalg, sparse
 
 from stanglm.errors import StanglmError
-from stanglm.mle.chain import Chain, Level, rows_matrix
+from stanglm.mle.chain import Chain, Level, levels_of, rows_matrix
 from stanglm.model.arrays import Array, slices, weighted_moments
 from stanglm.model.model import Model
 from stanglm.model.parameters import Parameters
@@ -61,14 +62,8 @@ class Design:
             holder.append(index)
         # The first chain is eliminated cheaply and the rest densely, so the largest goes first.
         nests.sort(key=lambda nest: -sum(groups[index].size * len(groups[index].columns) for index in nest))
-        order = [(index, groups[index]) for nest in nests for index in nest]
-        columns = slices([len(group.columns) for _, group in order])
-        effects = slices([len(group.columns) * group.size for _, group in order])
-        levels = {
-            index: Level(index, group.size, group.codes, group.Z @ self.bases[index], *places)
-            for (index, group), *places in zip(order, columns, effects)
-        }
-        return [Chain([levels[index] for index in nest]) for nest in nests]
+        levels = levels_of([(k, groups[k], groups[k].Z @ self.bases[k]) for nest in nests for k in nest])
+        return [Chain(levels[places]) for places in slices([len(nest) for nest in nests])]
 
     @cached_property
     def blocks(self) -> list[slice]:
@@ -93,6 +88,20 @@ class Design:
     @cached_property
     def Zt(self) -> sparse.csc_array:
         return self.Z.T
+
+    def rows_like(self, by_grouping: Sequence[tuple[Array, Array]], count: int) -> sparse.csr_array:
+        """Z for other rows, from each grouping's columns and codes. Z times effects is in the model's units."""
+        values, effects = [np.empty((count, 0))], [np.empty((count, 0), dtype=np.intp)]
+        for level in self.levels:
+            Z, codes = by_grouping[level.group]
+            values.append(Z @ self.bases[level.group] * self.unit)
+            effects.append(level.effects.start + replace(level, codes=codes).effect_indices)
+        return rows_matrix(np.hstack(values), np.hstack(effects), self.effect_count)
+
+    def expanded(self, root: Array) -> sparse.csr_array:
+        """The matrix by which `times` multiplies."""
+        blocks = [sparse.kron(root[lv.columns, lv.columns], sparse.eye_array(lv.size), "coo") for lv in self.levels]
+        return sparse.block_diag(blocks, format="csr") if blocks else sparse.csr_array((0, 0))
 
     def times(self, root: Array, effects: Array) -> Array:
         """Multiplies each group's effects by its level's block of `root`."""

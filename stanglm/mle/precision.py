@@ -57,6 +57,10 @@ class Factor:
         """Turns standard normal columns into ones whose covariance is the inverse."""
         return white
 
+    def inverse_forms(self, right: sparse.csr_array) -> Array:
+        """r' A^-1 r for each column r."""
+        return np.zeros(right.shape[1])
+
     def log_determinant_gradients(self, with_weights: bool) -> tuple[Array, Array]:
         """In Lambda and, if asked, in the rows' weights."""
         return np.zeros_like(self.root), np.zeros_like(self.information.weights)
@@ -78,6 +82,10 @@ class NestedFactor(Factor):
 
     def colour(self, white: Array) -> Array:
         return self.nested.colour(white)
+
+    def inverse_forms(self, right: sparse.csr_array) -> Array:
+        halfway = self.nested.forward(self.chain.split(right))
+        return np.sum([(part * part).T @ (1 / d[:, 0]) for part, d in zip(halfway, self.nested.pivots)], axis=0)
 
     def _nested_inverse(self) -> Entries:
         return self.nested.inverse()
@@ -110,15 +118,20 @@ class CrossedFactor(NestedFactor):
         if isinstance(coupling, np.ndarray):
             left = design.times(self.root.T, coupling)
             return left @ design.times(self.root, np.eye(len(left), left.shape[1], -self.split))[self.split :]
-        blocks = [
-            sparse.kron(self.root[lv.columns, lv.columns], sparse.eye_array(lv.size), "coo") for lv in design.levels
-        ]
-        expanded = sparse.block_diag(blocks, format="csr")
+        expanded = design.expanded(self.root)
         return (expanded.T @ coupling @ expanded[self.split :, self.split :]).tocsr()
 
-    def solve(self, right: Array) -> Array:
+    def _eliminated(self, right: Any) -> tuple[list[Any], Any]:
+        """The chain's rows of L^-1 right, and what they leave of the crossed rows."""
         halfway = self.nested.forward(self.chain.split(right))
-        remaining = right[self.split :] - sum(reduced.T @ part for reduced, part in zip(self.reduced, halfway))
+        return halfway, right[self.split :] - sum(reduced.T @ part for reduced, part in zip(self.reduced, halfway))
+
+    def inverse_forms(self, right: sparse.csr_array) -> Array:
+        remaining = self._eliminated(right)[1].T
+        return super().inverse_forms(right) + (remaining * (remaining @ self._crossed_inverse[-1])).sum(axis=1)
+
+    def solve(self, right: Array) -> Array:
+        halfway, remaining = self._eliminated(right)
         crossed = linalg.cho_solve((self.cholesky, True), remaining, check_finite=False)
         parts = [part / d - reduced @ crossed for part, d, reduced in zip(halfway, self.nested.pivots, self.reduced)]
         return np.concatenate([*self.nested.backward(parts), crossed])

@@ -19,11 +19,17 @@ from stanglm.mle.precision import NestedFactor
 from stanglm.model.arrays import Array, blocks_of
 
 
+def normal_rule(nodes: int) -> tuple[Array, Array]:
+    """Points and weights for a mean over the standard normal."""
+    points, weights = special.roots_hermitenorm(nodes)
+    return points, weights / weights.sum()
+
+
 @cache
 def normal_grid(nodes: int, dimensions: int) -> tuple[Array, Array]:
     """Points (dimensions, nodes^dimensions), and the logs of their weights over the normal density's kernel."""
-    points, weights = special.roots_hermitenorm(nodes)
-    log_weights = np.log(weights / weights.sum()) + points**2 / 2
+    points, weights = normal_rule(nodes)
+    log_weights = np.log(weights) + points**2 / 2
     choices = np.array(list(product(range(nodes), repeat=dimensions))).T
     return points[choices], log_weights[choices].sum(axis=0)
 

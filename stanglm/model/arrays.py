@@ -43,3 +43,10 @@ def distinct_rows(matrix: Array) -> tuple[Array, Array]:
         if len(seen) == len(matrix):
             break
     return np.flatnonzero(np.diff(np.maximum.accumulate(kinds), prepend=-1)), kinds
+
+
+def sorted_quantiles(ordered: Array, probabilities: tuple[float, ...]) -> Array:
+    """NumPy's default quantiles of rows that are already sorted: (probabilities, rows)."""
+    places = np.multiply(probabilities, ordered.shape[1] - 1)
+    below, above = ordered[:, np.floor(places).astype(int)], ordered[:, np.ceil(places).astype(int)]
+    return (below + (above - below) * (places % 1)).T

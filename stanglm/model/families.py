@@ -55,6 +55,10 @@ class Family:
             return self.kernel(eta / sigma, y / sigma, n) + (self.constant(y, n) - np.log(sigma))
         return self.kernel(eta, y, n) + self.constant(y, n)
 
+    def mean(self, eta: Array, variance: Array | None = None) -> Array:
+        """Averaged over a normal spread of eta, if a variance is given."""
+        return self.inverse_link(eta) if variance is None else self.marginal_mean(eta, variance)
+
     @property
     def has_sigma(self) -> bool:
         return self.latent_variance is None

@@ -13,8 +13,8 @@ from stanglm.model import limits
 from stanglm.model.arrays import Array, column_units, slices, weighted_moments
 from stanglm.model.columns import as_labels
 from stanglm.model.expressions import Evaluator
-from stanglm.model.formula import GroupTerm, Term
 from stanglm.model.matrices import INTERCEPT, Encoding, encode
+from stanglm.model.terms import GroupTerm, Term
 
 Key = tuple[str, ...]
 

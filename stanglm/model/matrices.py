@@ -13,8 +13,8 @@ from stanglm.model import limits
 from stanglm.model.arrays import Array, slices
 from stanglm.model.columns import as_labels, row_name
 from stanglm.model.expressions import Evaluator
-from stanglm.model.formula import Terms
 from stanglm.model.syntax import Expression
+from stanglm.model.terms import Terms
 
 INTERCEPT = "(Intercept)"
 ALIAS_TOLERANCE = 1e-7

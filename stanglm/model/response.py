@@ -8,9 +8,10 @@ import pandas as pd
 from stanglm.errors import StanglmError, listing, unknown
 from stanglm.model.arrays import Array
 from stanglm.model.columns import as_labels, label_of, row_name
-from stanglm.model.expressions import Evaluator, Values
+from stanglm.model.expressions import Evaluator
 from stanglm.model.families import Family, family_for, find_family
 from stanglm.model.formula import Formula
+from stanglm.model.functions import Values
 
 _SUCCESS_WORDS = ("1", "true", "yes", "y")
 _FAILURE_WORDS = ("0", "false", "no", "n")

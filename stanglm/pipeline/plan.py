@@ -1,41 +1,15 @@
-"""Reads an analysis file, and checks all of it before anything is fitted."""
+"""What an analysis file asks for, checked and ready to run."""
 
 import hashlib
 import re
-import tomllib
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 
-from stanglm.analysis.comparison import require_same_rows
 from stanglm.analysis.prediction import Request
-from stanglm.analysis.structure import find_grouping
 from stanglm.analysis.summaries import Interval
 from stanglm.analysis.tasks import Task
-from stanglm.api.data import load_table
-from stanglm.bayes.settings import Settings
-from stanglm.errors import StanglmError, counted, require_choice
-from stanglm.mle.search import Options
-from stanglm.model.columns import as_labels, select_columns
-from stanglm.model.reading.options import ReadOptions
-from stanglm.notices import notify
-
-DEFAULT_SEED = 1
-_SOURCE = {"data": str, "sep": str, "decimal": str, "missing": list | str, "sheet": str}
-_DECLARED = {"family": str, "link": str, "success": object, "factors": list, "reference": dict}
-_SAMPLER = {
-    **dict.fromkeys(("seed", "chains", "draws", "warmup", "thin", "max_treedepth"), int),
-    **{"adapt_delta": float, "prior_only": bool, "engine": str, "strategy": str},
-}
-_LIKELIHOOD = {"nagq": int | str, "reml": bool}
-_MODEL = {"formula": str, "method": str, "by": str, "priors": dict, **_SOURCE, **_DECLARED, **_SAMPLER, **_LIKELIHOOD}
-_TOP = {"out": str, "title": str, "models": dict, "comparisons": dict, "predictions": dict, **_MODEL}
-_COMPARISON = {"models": list, "group": str}
-_PREDICTION = {"model": str, "kind": str, "groups": str, "include": list | dict, "level": float, **_SOURCE}
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,141 +54,3 @@ class Plan:
     fits: list[PlannedFit]
     comparisons: dict[str, Comparison]
     predictions: dict[str, Prediction]
-
-
-def read_plan(path: Path, out: str | None) -> Plan:
-    try:
-        document = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except (OSError, ValueError) as error:
-        raise StanglmError(f"Cannot read {path}: {getattr(error, 'strerror', None) or error}.") from error
-    planner = _Planner(path.parent)
-    with planner.noting("the top level"):
-        _check_keys(document, _TOP)
-        if not document.get("models"):
-            raise StanglmError("There is no model. Add a [models.NAME] section with a formula.")
-        shared = {key: value for key, value in document.items() if key in _MODEL}
-        for kind, add in (
-            ("models", planner.model),
-            ("comparisons", planner.comparison),
-            ("predictions", planner.prediction),
-        ):
-            for name, section in document.get(kind, {}).items():
-                with planner.noting(f"[{kind}.{name}]"):
-                    twins = [other for other in document[kind] if other.casefold() == name.casefold()]
-                    if not re.fullmatch(r"[A-Za-z0-9_][A-Za-z0-9_-]{0,59}", name) or len(twins) > 1:
-                        raise StanglmError(
-                            "A name becomes a file's, so it must be distinct, and of letters, digits, _ and -."
-                        )
-                    add(name, section, shared)
-    if planner.problems:
-        raise StanglmError("\n  ".join([f"Nothing was fitted, because {path} needs mending:", *planner.problems]))
-    folder = Path(out) if out else path.parent / document.get("out", f"{path.stem}-results")
-    fits = [fit for fits in planner.fits.values() for fit in fits]
-    return Plan(document.get("title", path.stem), folder, fits, planner.comparisons, planner.predictions)
-
-
-def _check_keys(section: Any, types: Mapping[str, Any], *required: str) -> None:
-    if not isinstance(section, dict):
-        raise StanglmError("This must be a section of settings.")
-    for key, value in section.items():
-        require_choice("setting", key, types)
-        if not isinstance(value, types[key]):
-            raise StanglmError(
-                f"{key} cannot be {value!r}: it must be of type {getattr(types[key], '__name__', types[key])}."
-            )
-    for key in required:
-        if key not in section:
-            raise StanglmError(f"It needs a setting for {key}.")
-
-
-def _only(settings: Mapping[str, Any], keys: Mapping[str, Any]) -> dict[str, Any]:
-    return {key: settings[key] for key in keys if key in settings}
-
-
-def _levels(table: pd.DataFrame, by: str) -> pd.Categorical:
-    return as_labels(select_columns(table, [by])[by])
-
-
-class _Planner:
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
-        self.problems: list[str] = []
-        self.fits: dict[str, list[PlannedFit]] = {}
-        self.comparisons: dict[str, Comparison] = {}
-        self.predictions: dict[str, Prediction] = {}
-
-    @contextmanager
-    def noting(self, place: str) -> Iterator[None]:
-        try:
-            yield
-        except StanglmError as error:
-            self.problems.append(f"{place}: {error}")
-
-    def _source(self, settings: Mapping[str, Any], by: str | None) -> tuple[Path, ReadOptions]:
-        options = _only(settings, _SOURCE)
-        return self.folder / Path(options.pop("data")).expanduser(), ReadOptions(**options, names=[by] if by else [])
-
-    def model(self, name: str, section: Any, shared: Mapping[str, Any]) -> None:
-        self.fits[name] = []
-        _check_keys(section, _MODEL)
-        _check_keys(given := {**shared, **section}, _MODEL, "formula", "data")
-        require_choice("method", method := given.get("method", "bayes"), ("bayes", "ml", "pql"))
-        for key in _only(section, _LIKELIHOOD if method == "bayes" else {**_SAMPLER, "priors": dict}):
-            raise StanglmError(f"{key} does not apply to the method {method}.")
-        settings: Settings | Options
-        if method == "bayes":
-            settings = Settings(**_only({"seed": DEFAULT_SEED, **given}, _SAMPLER))
-        else:
-            settings = Options(**_only(given, _LIKELIHOOD), method=method)
-        path, reading = self._source(given, by := given.get("by"))
-        table = load_table(path, [given["formula"]], reading)
-        parts: dict[str | None, pd.DataFrame] = {None: table}
-        if by:
-            levels = _levels(table, by)
-            if levels.isna().any():
-                notify(f"{name}: {counted(int(levels.isna().sum()), 'row')} with no value of {by} will be in no fit.")
-            parts = {level: table[levels == level] for level in levels.categories}
-        for level, rows in parts.items():
-            with self.noting(f"[models.{name}]" + f" where {by} is {level!r}" * bool(by)):
-                task = Task.checked(given["formula"], rows, settings, given.get("priors"), **_only(given, _DECLARED))
-                self.fits[name].append(PlannedFit(name, level, task, by))
-
-    def _named(self, name: Any) -> list[PlannedFit]:
-        require_choice("model", name, self.fits)
-        return self.fits[name]
-
-    def comparison(self, name: str, section: Any, shared: Mapping[str, Any]) -> None:
-        _check_keys(section, _COMPARISON, "models")
-        by_model = [self._named(model) for model in section["models"]]
-        if len(set(section["models"])) < max(len(by_model), 2):
-            raise StanglmError("It needs two or more different models.")
-        if not all(by_model):
-            return  # already reported
-        if len({tuple(fit.level for fit in fits) for fits in by_model}) > 1:
-            raise StanglmError("Its models must all be split by the same column, or none.")
-        for fits in zip(*by_model):
-            require_same_rows([fit.task.model for fit in fits])
-        fits = tuple(fit for fits in by_model for fit in fits)
-        kinds = {getattr(fit.task.settings, "method", "bayes") for fit in fits}
-        if kinds not in ({"bayes"}, {"ml"}) or (kinds == {"ml"} and "group" in section):
-            raise StanglmError("Its models must be all Bayesian, or all by ML; and group is for Bayesian ones.")
-        for fit in fits if "group" in section else ():
-            find_grouping(fit.task.model, section["group"])
-        self.comparisons[name] = Comparison(list(fits), section.get("group"))
-
-    def prediction(self, name: str, section: Any, shared: Mapping[str, Any]) -> None:
-        _check_keys(section, _PREDICTION, "model")
-        request = Request(section.get("kind", "mean"), section.get("groups", "conditional"), section.get("include"))
-        parts: list[tuple[PlannedFit, pd.DataFrame | None]] = []
-        for fit in (fits := self._named(section["model"])):
-            table = None
-            if "data" in section:
-                path, reading = self._source(section, fit.by)
-                table = load_table(path, [fit.task.model.formula.text], reading)
-                if fit.by:
-                    for level in (levels := _levels(table, fit.by)).unique():
-                        require_choice(f"fit for {fit.by} =", level, [str(other.level) for other in fits])
-                    table = table[levels == fit.level]
-            request.rows(fit.task.model, table)
-            parts.append((fit, table))
-        self.predictions[name] = Prediction(parts, request, Interval(section.get("level", 0.95)))

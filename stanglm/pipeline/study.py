@@ -20,11 +20,12 @@ from stanglm.errors import StanglmError
 from stanglm.executors import Workers
 from stanglm.notices import notify
 from stanglm.parallel import single_threaded_blas
+from stanglm.pipeline.analysis_file import read_plan
 from stanglm.pipeline.fitting import folder_of, update_fits
-from stanglm.pipeline.plan import Comparison, Plan, PlannedFit, Prediction, read_plan
+from stanglm.pipeline.plan import Comparison, Plan, PlannedFit, Prediction
 from stanglm.report.facts import facts, verdicts
+from stanglm.report.publication import publication_table
 from stanglm.report.spreadsheet import prediction_csv, to_csv
-from stanglm.report.table import publication_table
 
 _TABLES = ("table.csv", "table.html", "table.md", "table.tex")
 

@@ -10,7 +10,8 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from stanglm.analysis.posterior import named_draws, prior_table
+from stanglm.analysis.posterior import named_draws
+from stanglm.analysis.prior_table import prior_table
 from stanglm.analysis.results import BayesResult, Result
 from stanglm.analysis.summaries import Interval
 from stanglm.model.arrays import Array

@@ -1,28 +1,21 @@
-"""A publication table of one or several fits."""
+"""A publication table as text, Markdown, HTML, LaTeX and CSV."""
 
 import html
 import math
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 import pandas as pd
 
-from stanglm.analysis.effects import exponentiated
-from stanglm.analysis.results import MLResult, Result
-from stanglm.analysis.structure import shares
-from stanglm.analysis.summaries import Interval
-from stanglm.analysis.tidy import tidy
-from stanglm.errors import StanglmError, require_whole
+from stanglm.errors import StanglmError
 from stanglm.files import StrPath, write_whole
-from stanglm.model.labels import MAIN_EFFECTS
-from stanglm.report.facts import verdicts
 from stanglm.report.spreadsheet import to_csv
 from stanglm.report.text import aligned
 
-_FIXED, _VARIANCES, _FIT, _SIZES = "Fixed effects", "Variance components", "Fit", "Sizes"
-_SHARES = {"icc": "ICC", "marginal": "Marginal R²", "conditional": "Conditional R²"}
+FIXED, VARIANCES, FIT, SIZES = "Fixed effects", "Variance components", "Fit", "Sizes"
+SHARES = {"icc": "ICC", "marginal": "Marginal R²", "conditional": "Conditional R²"}
 _LATEX = {
     **{character: f"\\{character}" for character in "&%$#_{}"},
     **{"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "`": r"\textasciigrave{}"},
@@ -57,15 +50,15 @@ class Table:
     digits: int
 
     def _number(self, value: float, section: str) -> str:
-        if section == _SIZES:
+        if section == SIZES:
             return f"{value:,.0f}"
-        if 0 < abs(value) < 10**-self.digits and section != _FIT:  # a small unit must not print as zero
+        if 0 < abs(value) < 10**-self.digits and section != FIT:  # a small unit must not print as zero
             return f"{value:.1e}" if abs(value) < 1e-5 else f"{value:.{1 - math.floor(math.log10(abs(value)))}f}"
-        return f"{value:.2e}" if abs(value) > 1e9 else f"{value:z.{self.digits + (section == _FIT)}f}"
+        return f"{value:.2e}" if abs(value) > 1e9 else f"{value:z.{self.digits + (section == FIT)}f}"
 
     def _sections(self, escape: Callable[[str], str]) -> dict[str, list[list[str]]]:
         """By section, rows of a label and one cell for each model."""
-        cells: dict[str, dict[str, dict[str, str]]] = {name: {} for name in (_FIXED, _VARIANCES, _FIT, _SIZES)}
+        cells: dict[str, dict[str, dict[str, str]]] = {name: {} for name in (FIXED, VARIANCES, FIT, SIZES)}
         for row in self.frame.itertuples():
             estimate, low, high = (self._number(v, row.section) for v in (row.estimate, row.conf_low, row.conf_high))
             cell = (
@@ -76,7 +69,7 @@ class Table:
                 else f"{estimate} ({low} to {high})"
             )
             cells[row.section].setdefault(row.term, {})[row.model] = cell
-        cells[_FIT] = {name: cells[_FIT][name] for name in _SHARES.values() if name in cells[_FIT]}
+        cells[FIT] = {name: cells[FIT][name] for name in SHARES.values() if name in cells[FIT]}
         return {
             section: [
                 [escape(term), *(by_model.get(name, "") for name in self.headings)] for term, by_model in rows.items()
@@ -143,48 +136,3 @@ class Table:
         if (suffix := Path(path).suffix.lower()) not in forms:
             raise StanglmError(f"Cannot tell the format from {path}. End its name with {', '.join(forms)}.")
         write_whole(path, forms[suffix]())
-
-
-def publication_table(
-    results: Mapping[str, Result], exponentiate: bool | None, interval: Interval, digits: int
-) -> Table:
-    require_whole("digits", digits, 0, 15)
-    frames, headings, notes = [], {}, []
-    for name, result in results.items():
-        model, table = result.model, tidy(result, MAIN_EFFECTS, interval, with_details=False)
-        as_ratio = model.family.ratio is not None if exponentiate is None else exponentiate
-        kind = model.family.ratio if as_ratio else "estimate"
-        table = exponentiated(table, model) if as_ratio else table
-        headings[name] = f"{str(kind).capitalize()} ({100 * interval.level:g}% interval)"
-        rows = [
-            (
-                _FIXED if row.effect == "fixed" else _VARIANCES,
-                _label(row.group, row.term),
-                row.estimate,
-                row.conf_low,
-                row.conf_high,
-            )
-            for row in table.itertuples()
-        ]
-        kept = _SHARES if model.groups else ["marginal"]
-        fits = {_SHARES[key]: values.mean() for key, values in shares(model, result.parameters).items() if key in kept}
-        sizes = {"Rows": model.nobs} | {f"Groups: {grouping.name}": grouping.size for grouping in model.groups}
-        for section, values in ((_FIT, fits), (_SIZES, sizes)):
-            rows += [(section, term, value, math.nan, math.nan) for term, value in values.items()]
-        frame = pd.DataFrame(rows, columns=["section", "term", "estimate", "conf_low", "conf_high"])
-        frames.append(frame.assign(model=name, scale=frame["section"].map({_FIXED: kind})))
-        if not result.is_sound or (isinstance(result, MLResult) and result.estimate.separated):
-            notes.append(f"{name}: {verdicts(result)[0]}")
-    order = ["model", "section", "term", "scale", "estimate", "conf_low", "conf_high"]
-    return Table(pd.concat(frames, ignore_index=True)[order], headings, tuple(notes), digits)
-
-
-def _label(group: object, term: str) -> str:
-    if not isinstance(group, str):
-        return term
-    kind, _, columns = term.partition("__")
-    return (
-        "Residual SD"
-        if (group, columns) == ("Residual", "Observation")
-        else f"{group}: {'SD' if kind == 'sd' else 'correlation'} {columns}"
-    )

@@ -11,10 +11,10 @@ from stanglm.analysis.empirical_bayes import conditional_density
 from stanglm.analysis.prediction import Request, prediction_draws
 from stanglm.analysis.predictor import Predictor, Treatment
 from stanglm.analysis.results import MLResult, Result
-from stanglm.analysis.structure import find_column, find_grouping, find_level
 from stanglm.analysis.summaries import Interval
 from stanglm.analysis.tidy import tidy
 from stanglm.errors import StanglmError
+from stanglm.model.lookup import find_column, find_grouping, find_level
 from stanglm.model.rows import fitted_rows
 from stanglm.report.plots import checks, empirical_bayes, estimates
 

@@ -1,57 +1,16 @@
-"""What a model implies about its rows: design matrices, correlations, ICC and R2."""
+"""How a model divides the variance: ICC, R2 and the correlations among a group's rows."""
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
 
+from stanglm.analysis.prediction import Request
 from stanglm.analysis.results import Result
-from stanglm.errors import StanglmError, unknown
-from stanglm.mle.chain import rows_matrix
+from stanglm.analysis.summaries import Interval, summarise_one
 from stanglm.model import limits
 from stanglm.model.arrays import Array
-from stanglm.model.columns import label_of
-from stanglm.model.groups import Grouping
-from stanglm.model.labels import labelled
+from stanglm.model.lookup import find_grouping, find_level
 from stanglm.model.model import Model
 from stanglm.model.parameters import Parameters
-
-
-def find_grouping(model: Model, name: str | None) -> int:
-    names = [grouping.name for grouping in model.groups]
-    if name is None and len(names) == 1:
-        return 0
-    if name is None:
-        raise StanglmError(f"Name the grouping factor: {' or '.join(names)}." if names else "This model has no groups.")
-    if name not in names:
-        raise unknown("grouping factor", name, names)
-    return names.index(name)
-
-
-def find_level(grouping: Grouping, level: object) -> int:
-    if (label := label_of(level)) not in grouping.levels:
-        raise unknown(f"level of {grouping.name} called", label, grouping.levels)
-    return grouping.levels.index(label)
-
-
-def find_column(grouping: Grouping, term: str | None) -> int:
-    if term is not None and term not in grouping.columns:
-        raise unknown(f"term varying by {grouping.name} called", term, grouping.columns)
-    return 0 if term is None else grouping.columns.index(term)
-
-
-def effects_matrix(result: Result) -> pd.DataFrame:
-    """Z, sparse, with a column for each row of ranef()."""
-    model = result.model
-    blocks = [
-        rows_matrix(g.Z, g.codes[:, None] + g.size * np.arange(len(g.columns)), g.size * len(g.columns))
-        for g in model.groups
-    ]
-    matrix = sparse.hstack([sparse.csr_array((model.nobs, 0)), *blocks], format="csc")
-    names = [name for part in labelled(model, result.parameters, "ran_vals") for name in part.names]
-    columns = {
-        name: pd.arrays.SparseArray(matrix[:, [k]].toarray()[:, 0], fill_value=0.0) for k, name in enumerate(names)
-    }
-    return pd.DataFrame(columns, index=model.frame.index)
 
 
 def variance_components(model: Model, parameters: Parameters) -> tuple[Array, Array, Array]:
@@ -87,3 +46,17 @@ def implied_correlation(result: Result, level: object, group: str | None) -> pd.
         covariance += (codes == codes[:, None]) * (Z @ effects.mean(axis=2) @ Z.T)
     sds, index = np.sqrt(covariance.diagonal()), model.frame.index[rows]
     return pd.DataFrame(covariance / np.outer(sds, sds), index=index, columns=index)
+
+
+def bayes_r2(result: Result, interval: Interval) -> pd.Series:
+    """The variance of the fitted means over that plus the expected residual variance (Gelman and others, 2019)."""
+    model, predictor = result.model, Request().predictor(result, None)
+    weights = model.trials / model.trials.sum()
+    centre, totals = weights @ (model.y / model.trials), np.zeros((3, predictor.parameters.count))
+    for start in range(0, model.nobs, 256):
+        block = slice(start, start + 256)
+        mean = predictor.mean(block)
+        totals += weights[block] @ np.array([mean - centre, (mean - centre) ** 2, model.family.variance(mean)])
+    explained = (totals[1] - totals[0] ** 2) * model.trials.sum() / (model.trials.sum() - 1)
+    share = explained / (explained + totals[2] * predictor.parameters.sigma**2)
+    return pd.Series(summarise_one(share, interval), name="bayes_r2")

@@ -1,0 +1,60 @@
+"""What a publication table says about each fit."""
+
+import math
+from collections.abc import Mapping
+
+import pandas as pd
+
+from stanglm.analysis.results import MLResult, Result
+from stanglm.analysis.summaries import Interval
+from stanglm.analysis.tidy import exponentiated, tidy
+from stanglm.analysis.variance import shares
+from stanglm.errors import require_whole
+from stanglm.model.labels import MAIN_EFFECTS
+from stanglm.report.facts import verdicts
+from stanglm.report.table import FIT, FIXED, SHARES, SIZES, VARIANCES, Table
+
+
+def publication_table(
+    results: Mapping[str, Result], exponentiate: bool | None, interval: Interval, digits: int
+) -> Table:
+    require_whole("digits", digits, 0, 15)
+    frames, headings, notes = [], {}, []
+    for name, result in results.items():
+        model, table = result.model, tidy(result, MAIN_EFFECTS, interval, with_details=False)
+        as_ratio = model.family.ratio is not None if exponentiate is None else exponentiate
+        kind = model.family.ratio if as_ratio else "estimate"
+        table = exponentiated(table, model) if as_ratio else table
+        headings[name] = f"{str(kind).capitalize()} ({100 * interval.level:g}% interval)"
+        rows = [
+            (
+                FIXED if row.effect == "fixed" else VARIANCES,
+                _label(row.group, row.term),
+                row.estimate,
+                row.conf_low,
+                row.conf_high,
+            )
+            for row in table.itertuples()
+        ]
+        kept = SHARES if model.groups else ["marginal"]
+        fits = {SHARES[key]: values.mean() for key, values in shares(model, result.parameters).items() if key in kept}
+        sizes = {"Rows": model.nobs} | {f"Groups: {grouping.name}": grouping.size for grouping in model.groups}
+        for section, values in ((FIT, fits), (SIZES, sizes)):
+            rows += [(section, term, value, math.nan, math.nan) for term, value in values.items()]
+        frame = pd.DataFrame(rows, columns=["section", "term", "estimate", "conf_low", "conf_high"])
+        frames.append(frame.assign(model=name, scale=frame["section"].map({FIXED: kind})))
+        if not result.is_sound or (isinstance(result, MLResult) and result.estimate.separated):
+            notes.append(f"{name}: {verdicts(result)[0]}")
+    order = ["model", "section", "term", "scale", "estimate", "conf_low", "conf_high"]
+    return Table(pd.concat(frames, ignore_index=True)[order], headings, tuple(notes), digits)
+
+
+def _label(group: object, term: str) -> str:
+    if not isinstance(group, str):
+        return term
+    kind, _, columns = term.partition("__")
+    return (
+        "Residual SD"
+        if (group, columns) == ("Residual", "Observation")
+        else f"{group}: {'SD' if kind == 'sd' else 'correlation'} {columns}"
+    )
