@@ -98,10 +98,8 @@ def _finished(executor: Executor, jobs: dict[int, Job], cores: int | None) -> It
                 yield futures.pop(future), future.result()
             else:
                 kind = _WorkerDiedError if isinstance(error, BrokenExecutor) else EngineError
-                yield (
-                    futures.pop(future),
-                    kind(f"Its worker died ({type(error).__name__}), perhaps for lack of memory."),
-                )
+                reason = f"Its worker died ({type(error).__name__}), perhaps for lack of memory."
+                yield futures.pop(future), kind(reason)
     finally:
         for future in futures:
             future.cancel()

@@ -1,11 +1,13 @@
 import io
 import json
 import sys
+from unittest import mock
 
 import numpy as np
 import pandas as pd
 import pytest
 
+import stanglm
 from stanglm.cli import main
 from tests.support import EVERYTHING, SLEEP, SLEEP_CSV, dataset
 
@@ -111,3 +113,18 @@ def test_the_commands_after_a_fit(sleep_ml, tmp_path, capsys, monkeypatch):
     assert main(["report", "slopes.nc"]) == main(["report", "slopes.nc"]) == 0
     assert main(["report", "slopes.nc", "--out", "new.csv"]) == 2
     assert (tmp_path / "new.csv").read_text().startswith("days")
+
+
+def test_a_folder_that_cannot_be_written_is_refused_before_the_fit(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr("tempfile.TemporaryFile", mock.Mock(side_effect=PermissionError(13, "Permission denied")))
+    assert main(["fit", str(SLEEP_CSV), SLEEP, "--method", "ml", "--out", str(tmp_path / "out")]) == 2
+    printed = capsys.readouterr()
+    assert not printed.out
+    assert "Permission denied" in printed.err
+
+
+def test_a_report_that_fails_does_not_cost_the_fit(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr("stanglm.report.page.fit_page", mock.Mock(side_effect=MemoryError))
+    assert main(["fit", str(SLEEP_CSV), SLEEP, "--method", "ml", "--out", str(tmp_path)]) == 0
+    assert "The report was left out" in capsys.readouterr().err
+    assert stanglm.load(tmp_path).nobs == 180

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -9,7 +10,6 @@ from scipy import special
 
 from stanglm.analysis.results import MLResult
 from stanglm.errors import StanglmError
-from stanglm.mle.estimate import estimate
 from stanglm.model.arrays import Array
 from stanglm.model.columns import as_labels
 from stanglm.model.model import Model
@@ -62,29 +62,20 @@ def likelihood_ratio_tests(results: Mapping[str, MLResult]) -> pd.DataFrame:
     """From the fewest parameters to the most, each tested against the one above if that is nested in it."""
     require_same_rows([result.model for result in results.values()])
     results = dict(sorted(_comparable(results).items(), key=lambda item: item[1].estimate.parameter_count))
-    rows, previous = [], None
-    for result in results.values():
+    fits, rows = list(results.values()), []
+    for smaller, result in zip([None, *fits], fits):
         fit = result.estimate
-        row = {"parameters": fit.parameter_count, "loglik": fit.loglik, "aic": result.aic, "bic": result.bic}
-        statistic = freedom = np.nan
-        if (
-            previous
-            and previous.estimate.parameter_count < fit.parameter_count
-            and _is_nested(previous.model, result.model)
-        ):
-            statistic = max(2 * (fit.loglik - previous.estimate.loglik), 0)
-            freedom = fit.parameter_count - previous.estimate.parameter_count
-        rows.append(
-            row
-            | {
-                "statistic": statistic,
-                "df": freedom,
-                "p_value": special.chdtrc(freedom, statistic),
-                "method": fit.method,
-            }
-        )
-        previous = result
+        criteria = {"parameters": fit.parameter_count, "loglik": fit.loglik, "aic": result.aic, "bic": result.bic}
+        rows.append(criteria | _test(smaller, result) | {"method": fit.method})
     return pd.DataFrame(rows, index=pd.Index(list(results), name="model"))
+
+
+def _test(smaller: MLResult | None, larger: MLResult) -> dict[str, float]:
+    freedom = larger.estimate.parameter_count - smaller.estimate.parameter_count if smaller else 0
+    if not (smaller and freedom and _is_nested(smaller.model, larger.model)):
+        return dict.fromkeys(("statistic", "df", "p_value"), np.nan)
+    statistic = max(2 * (larger.estimate.loglik - smaller.estimate.loglik), 0)
+    return {"statistic": statistic, "df": freedom, "p_value": special.chdtrc(freedom, statistic)}
 
 
 def _comparable(results: Mapping[str, MLResult]) -> Mapping[str, MLResult]:
@@ -107,6 +98,5 @@ def _comparable(results: Mapping[str, MLResult]) -> Mapping[str, MLResult]:
     return results
 
 
-def _refitted(result: MLResult, **changes: object) -> MLResult:
-    options = replace(result.options, **changes)  # type: ignore[arg-type]
-    return MLResult(result.model, options, estimate(result.model, options))
+def _refitted(result: MLResult, **changes: Any) -> MLResult:
+    return MLResult.fitted(result.model, replace(result.options, **changes))

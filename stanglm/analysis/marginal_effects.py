@@ -83,4 +83,6 @@ def _average_by_draw(result: Result, treatment: Treatment, scenario: _Scenario) 
     examples, kinds = distinct_rows(np.column_stack([rows.X, rows.offset, *group_columns]))
     weights = np.bincount(kinds, scenario.weights)
     predictor = Predictor(result.model, result.draws, rows, treatment, result.seed)
-    return np.sum(predictor.map(lambda block: weights[block] @ predictor.mean(examples[block]), len(examples)), axis=0)
+    return np.sum(
+        predictor.map(lambda block: weights[block] @ predictor.mean(examples[block]), len(examples), least=64), axis=0
+    )

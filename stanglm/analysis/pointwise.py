@@ -110,11 +110,8 @@ class _OnGrid(_SmallGroups):
         family, (eta, effects) = self.model.family, self.linear(rows)
         y, trials, z = (values[rows, None] for values in (self.model.y, self.model.trials, self.grouping.Z[:, 0]))
         # Sums are kept relative to their terms at the draw's own effect, which is never far out in their tails.
-        own, at_draw, slope = (
-            np.einsum("ajs,as->js", effects, self.to_standard),
-            family.kernel(eta, y, trials),
-            z * self.sd,
-        )
+        own = np.einsum("ajs,as->js", effects, self.to_standard)
+        at_draw, slope = family.kernel(eta, y, trials), z * self.sd
         whole, without = np.zeros(own.shape), np.zeros(eta.shape)
         for node in np.arange(-np.ceil(_REACH / spacing), np.ceil(_REACH / spacing) + 1) * spacing:
             terms = family.kernel(eta + slope * (node - own)[:, None], y, trials) - at_draw

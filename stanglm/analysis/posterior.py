@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from stanglm.analysis.results import BayesResult
-from stanglm.errors import StanglmError, unknown
+from stanglm.errors import StanglmError, require_choice
 from stanglm.model.arrays import Array
 from stanglm.model.labels import ALL_EFFECTS, MAIN_EFFECTS, labelled
 from stanglm.model.model import Model
@@ -30,12 +30,14 @@ def named_draws(model: Model, parameters: Parameters, effects: Sequence[str] = A
 
 
 def draws_frame(result: BayesResult, names: Sequence[str] | str | None, pattern: str | None) -> pd.DataFrame:
-    is_chosen = names is not None or pattern is not None
-    known = named_draws(result.model, result.parameters, ALL_EFFECTS if is_chosen else MAIN_EFFECTS)
-    chosen = [names] if isinstance(names, str) else list(names or ()) if is_chosen else list(known)
+    if names is None and pattern is None:
+        known = named_draws(result.model, result.parameters, MAIN_EFFECTS)
+        names = list(known)
+    else:
+        known = named_draws(result.model, result.parameters)
+    chosen = [names] if isinstance(names, str) else list(names or ())
     for name in chosen:
-        if name not in known:
-            raise unknown("parameter", name, known)
+        require_choice("parameter", name, known)
     if pattern is not None:
         try:
             matches = list(filter(re.compile(pattern).search, known))
@@ -56,7 +58,8 @@ def posterior_variables(model: Model, parameters: Parameters) -> dict[str, tuple
     names = [grouping.name.replace("/", "_") for grouping in model.groups]  # a slash would start a NetCDF group
     spreads = labelled(model, parameters, "ran_pars")
     for position, (name, grouping, spread) in enumerate(zip(names, model.groups, spreads)):
-        name += f"_{position + 1}" * (names.count(name) > 1)
+        if names.count(name) > 1:
+            name += f"_{position + 1}"
         width, terms = len(grouping.columns), {f"{name}__term": list(grouping.columns)}
         variables[f"sd_{name}"] = (terms, spread.values[:width])
         if pairs := [term.removeprefix("cor__") for term in spread.terms[width:]]:

@@ -62,10 +62,10 @@ class Predictor:
         self.model, self.parameters, self.rows, self.treatment, self.seed = model, parameters, rows, treatment, seed
         self.covariances = parameters.covariances
 
-    def map(self, function: Callable[[slice], Any], count: int | None = None) -> list[Any]:
-        """Over blocks of all the rows, or of `count`."""
+    def map(self, function: Callable[[slice], Any], count: int | None = None, least: int = 4) -> list[Any]:
+        """Over blocks of all the rows, or of `count`, with at `least` so many in each."""
         return thread_map(
-            function, blocks_of(len(self.rows.X) if count is None else count, self.parameters.count, 2**16, least=4)
+            function, blocks_of(len(self.rows.X) if count is None else count, self.parameters.count, 2**16, least)
         )
 
     def linear(self, block: Block) -> Array:

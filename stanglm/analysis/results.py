@@ -8,9 +8,10 @@ from scipy import special
 
 from stanglm.analysis.summaries import Columns, Interval, summarise_draws
 from stanglm.bayes.mixing import mixing
+from stanglm.bayes.plain import PlainProgram
 from stanglm.bayes.sampling import Posterior
 from stanglm.bayes.settings import Settings
-from stanglm.mle.estimate import Estimate
+from stanglm.mle.estimate import Estimate, estimate
 from stanglm.mle.joint import JointNormal
 from stanglm.mle.search import Options
 from stanglm.model.arrays import Array
@@ -49,6 +50,9 @@ class BayesResult:
     def vcov(self) -> Array:
         return np.atleast_2d(np.cov(self.parameters.beta)) if len(self.parameters.beta) else np.zeros((0, 0))
 
+    def plain_program(self) -> PlainProgram:
+        return PlainProgram(self.model, self.priors, self.settings.prior_only)
+
     def estimates(self, parts: list[Labelled], interval: Interval) -> list[Columns]:
         return [summarise_draws(part.values, interval) for part in parts]
 
@@ -63,6 +67,10 @@ class MLResult:
     estimate: Estimate
     #: Fixed, so that simulated intervals repeat.
     seed = 0
+
+    @classmethod
+    def fitted(cls, model: Model, options: Options) -> "MLResult":
+        return cls(model, options, estimate(model, options))
 
     @property
     def parameters(self) -> Parameters:

@@ -12,7 +12,6 @@ from stanglm.bayes.engines import engine_version
 from stanglm.bayes.sampling import check_feasible, sample
 from stanglm.bayes.settings import Settings
 from stanglm.errors import StanglmError
-from stanglm.mle.estimate import estimate
 from stanglm.mle.search import Options, check_options
 from stanglm.model.arrays import Array, column_units
 from stanglm.model.model import Model, build_model
@@ -51,7 +50,7 @@ class Task:
 
     def run(self, cores: int | None = None) -> Result:
         if isinstance(self.settings, Options):
-            return MLResult(self.model, self.settings, estimate(self.model, self.settings))
+            return MLResult.fitted(self.model, self.settings)
         assert self.priors is not None
         settings = replace(self.settings, cores=cores or self.settings.cores)
         return BayesResult(self.model, self.priors, self.settings, sample(self.model, self.priors, settings))

@@ -38,9 +38,9 @@ def group_coefficients(result: Result, interval: Interval) -> pd.DataFrame:
     moved = _with_fixed(result.model, result.joint.along_axes())
     for part, along, alone in zip(parts, moved, result.estimates(parts, interval)):
         errors = np.sqrt(alone["std_error"] ** 2 + ((along.values - part.values) ** 2).sum(axis=1))
-        columns.append(
-            result.wald(part, errors * (np.nan if part.terms[0] in result.estimate.separated else 1), interval)
-        )
+        if part.terms[0] in result.estimate.separated:
+            errors[:] = np.nan
+        columns.append(result.wald(part, errors, interval))
     return _frame(parts, columns)
 
 

@@ -52,11 +52,13 @@ def bayes_r2(result: Result, interval: Interval) -> pd.Series:
     """The variance of the fitted means over that plus the expected residual variance (Gelman and others, 2019)."""
     model, predictor = result.model, Request().predictor(result, None)
     weights = model.trials / model.trials.sum()
-    centre, totals = weights @ (model.y / model.trials), np.zeros((3, predictor.parameters.count))
-    for start in range(0, model.nobs, 256):
-        block = slice(start, start + 256)
+    centre = weights @ (model.y / model.trials)
+
+    def sums(block: slice) -> Array:
         mean = predictor.mean(block)
-        totals += weights[block] @ np.array([mean - centre, (mean - centre) ** 2, model.family.variance(mean)])
+        return weights[block] @ np.array([mean - centre, (mean - centre) ** 2, model.family.variance(mean)])
+
+    totals = np.sum(predictor.map(sums, least=256), axis=0)
     explained = (totals[1] - totals[0] ** 2) * model.trials.sum() / (model.trials.sum() - 1)
     share = explained / (explained + totals[2] * predictor.parameters.sigma**2)
     return pd.Series(summarise_one(share, interval), name="bayes_r2")

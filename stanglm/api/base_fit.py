@@ -1,7 +1,6 @@
 """What both kinds of fit offer."""
 
 import inspect
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
 
@@ -12,12 +11,12 @@ from stanglm.analysis.results import BayesResult, MLResult
 from stanglm.analysis.storage import save_result
 from stanglm.analysis.summaries import ESTIMATE_COLUMNS, Interval
 from stanglm.analysis.tidy import effects_matrix, exponentiated, group_coefficients, tidy
+from stanglm.api.outputs import report_page
 from stanglm.api.predicting import Predictions
-from stanglm.errors import ConvergenceWarning, StanglmError, unknown
+from stanglm.errors import StanglmError, require_choice
 from stanglm.files import StrPath, write_whole
 from stanglm.model.formula import updated_formula
-from stanglm.model.labels import ALL_EFFECTS, MAIN_EFFECTS
-from stanglm.report.facts import verdicts
+from stanglm.model.labels import MAIN_EFFECTS
 from stanglm.report.text import Summary, describe, describe_html
 
 if TYPE_CHECKING:
@@ -36,11 +35,6 @@ class Fit(Predictions, Generic[Kind]):
 
     def _fitter(self) -> Callable[..., Self]:
         raise NotImplementedError
-
-    def _warned(self) -> Self:
-        if not self.converged:
-            warnings.warn(verdicts(self._result)[0], ConvergenceWarning, stacklevel=3)
-        return self
 
     def __repr__(self) -> str:
         return describe(self._result, Interval(), is_full=False).text
@@ -201,20 +195,12 @@ class Fit(Predictions, Generic[Kind]):
 
         return Plots(self._result)
 
-    def _eb_comparison(self) -> pd.DataFrame | None:
-        return None
-
-    def _page(self, table: pd.DataFrame, eb: pd.DataFrame | None) -> str:
-        from stanglm.report.page import fit_page
-
-        return fit_page(self._result, table, eb, self._record)
-
     def report(self, path: StrPath) -> None:
         """Writes one HTML file that works offline: the verdict, model, priors, estimates, checks and versions.
 
         >>> fb.report("sleep.html")
         """
-        write_whole(path, self._page(self.tidy(ALL_EFFECTS), self._eb_comparison()))
+        write_whole(path, report_page(self._result, self._record))
 
     def save(self, path: StrPath) -> None:
         """Writes the fit, with the rows and columns that it used, to one NetCDF file. `stanglm.load` opens it.
@@ -230,7 +216,7 @@ class Fit(Predictions, Generic[Kind]):
         'Reaction ~ Days + (Days | Subject) + I(Days^2)'
         """
         fitter = self._fitter()
-        for name in changes.keys() - inspect.signature(fitter).parameters.keys():
-            raise unknown("argument", name, inspect.signature(fitter).parameters)
+        for name in changes:
+            require_choice("argument", name, inspect.signature(fitter).parameters)
         text = self.formula if formula is None else updated_formula(self._result.model.formula, formula)
         return fitter(text, self._table if data is None else data, **{**self._arguments, **changes})

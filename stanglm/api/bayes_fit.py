@@ -8,28 +8,22 @@ import pandas as pd
 
 from stanglm.analysis import posterior, questions
 from stanglm.analysis.elpd import Elpd
-from stanglm.analysis.empirical_bayes import comparison_table
 from stanglm.analysis.loo import loo
 from stanglm.analysis.prior_table import prior_table
-from stanglm.analysis.results import BayesResult, MLResult
+from stanglm.analysis.results import BayesResult
 from stanglm.analysis.summaries import Interval
 from stanglm.analysis.tasks import Task
 from stanglm.analysis.variance import bayes_r2
 from stanglm.api.base_fit import Fit
 from stanglm.api.caching import run_cached
 from stanglm.api.data import load_table
-from stanglm.api.ml_fit import MLFit
-from stanglm.api.provenance import record
 from stanglm.bayes.diagnostics import Diagnostics, diagnose
-from stanglm.bayes.plain import PlainProgram
 from stanglm.bayes.program import to_json
 from stanglm.bayes.settings import Settings
 from stanglm.errors import StanglmError, require_choice
 from stanglm.files import StrPath
-from stanglm.mle.estimate import estimate
-from stanglm.mle.search import Options
 from stanglm.model.labels import MAIN_EFFECTS, labelled
-from stanglm.notices import notify
+from stanglm.report.facts import warn_if_unsound
 from stanglm.seeds import new_seed
 
 
@@ -80,9 +74,8 @@ class BayesFit(Fit[BayesResult]):
             return result.posterior.diagnostics
         if not (parts := labelled(result.model, result.parameters, effects)):
             raise StanglmError(f"This model has no parameters among {effects!r}.")
-        return diagnose(
-            parts, result.posterior.statistics, result.settings.chains, result.posterior.tuning.max_treedepth
-        )
+        run = result.posterior
+        return diagnose(parts, run.statistics, result.settings.chains, run.tuning.max_treedepth)
 
     def prior_summary(self) -> pd.DataFrame:
         """Each prior as it was `specified`, and as it was used once `adjusted` to the data's scale.
@@ -120,23 +113,6 @@ class BayesFit(Fit[BayesResult]):
         """
         return loo(self._result, group, refit)
 
-    def _ml_counterpart(self) -> MLFit:
-        model = self._result.model
-        result = MLResult(model, Options(), estimate(model, Options()))
-        return MLFit(result, record(result), model.frame, {})._warned()
-
-    def _eb_comparison(self) -> pd.DataFrame | None:
-        if not self._result.model.groups or self._result.settings.prior_only:
-            return None
-        try:
-            return comparison_table(self._result, self._ml_counterpart()._result)
-        except StanglmError as error:  # the fit itself stands, and must still be written
-            notify(f"The empirical Bayes estimates were left out. {error}")
-            return None
-
-    def _plain(self) -> PlainProgram:
-        return PlainProgram(self._result.model, self._result.priors, self._result.settings.prior_only)
-
     def stan_code(self, program: str = "plain") -> str:
         """The "plain" Stan program for this model, or the one that "ran".
 
@@ -144,7 +120,7 @@ class BayesFit(Fit[BayesResult]):
         True
         """
         require_choice("program", program, ("plain", "ran"))
-        return self._plain().code if program == "plain" else self._result.posterior.code
+        return self._result.plain_program().code if program == "plain" else self._result.posterior.code
 
     def stan_data(self) -> dict[str, Any]:
         """The plain program's data, ready for `json.dump` or cmdstanpy.
@@ -152,7 +128,7 @@ class BayesFit(Fit[BayesResult]):
         >>> fb.stan_data()["N"]
         180
         """
-        return orjson.loads(to_json(self._plain().data))
+        return orjson.loads(to_json(self._result.plain_program().data))
 
 
 def fit(
@@ -191,12 +167,24 @@ def fit(
     >>> round(fb.fixef().loc["Days", "estimate"])
     10
     """
-    chosen_seed = new_seed() if seed is None else seed
-    tuning = (warmup, thin, adapt_delta, max_treedepth)
-    settings = Settings(chosen_seed, chains, draws, *tuning, bool(prior_only), engine, strategy, cores, progress)
+    settings = Settings(
+        seed=new_seed() if seed is None else seed,
+        chains=chains,
+        draws=draws,
+        warmup=warmup,
+        thin=thin,
+        adapt_delta=adapt_delta,
+        max_treedepth=max_treedepth,
+        prior_only=bool(prior_only),
+        engine=engine,
+        strategy=strategy,
+        cores=cores,
+        progress=progress,
+    )
     declared = {"family": family, "link": link, "success": success, "factors": factors, "reference": reference}
     table = load_table(data, [formula])
     result, about = run_cached(Task.checked(formula, table, settings, priors, **declared), cache, any_seed=seed is None)
     assert isinstance(result, BayesResult)
     arguments = declared | vars(settings) | {"seed": result.seed, "priors": result.priors.given, "cache": cache}
-    return BayesFit(result, about, table, arguments)._warned()
+    warn_if_unsound(result)
+    return BayesFit(result, about, table, arguments)

@@ -13,6 +13,7 @@ from stanglm.analysis.summaries import Interval
 from stanglm.api.base_fit import Fit
 from stanglm.api.bayes_fit import BayesFit
 from stanglm.api.ml_fit import MLFit
+from stanglm.api.outputs import ml_counterpart
 from stanglm.errors import StanglmError
 from stanglm.report.publication import publication_table
 from stanglm.report.table import Table
@@ -23,9 +24,8 @@ class EBComparison(pd.DataFrame):
     """A frame that prints with a reading of its differences. Whatever is derived from it is a plain frame."""
 
     def __repr__(self) -> str:
-        return (
-            f"{describe_eb(self)}\n\n{self.to_string(max_rows=6, show_dimensions=True, float_format='{:.3f}'.format)}"
-        )
+        rows = self.to_string(max_rows=6, show_dimensions=True, float_format="{:.3f}".format)
+        return f"{describe_eb(self)}\n\n{rows}"
 
     def _repr_html_(self) -> str:
         return f"<pre>{html.escape(describe_eb(self))}</pre>{self.to_html(max_rows=10, show_dimensions=True)}"
@@ -38,7 +38,7 @@ class EBComparison(pd.DataFrame):
         from stanglm.api.plotting import drawn
         from stanglm.report.plots import empirical_bayes, figures
 
-        return drawn(empirical_bayes.all_groups, figures.of_groups(self, self._fits[0]._result, group, term))
+        return drawn(empirical_bayes.all_groups, figures.of_groups(self, self._results[0], group, term))
 
     def plot_density(self, level: object, group: str | None = None, term: str | None = None) -> Any:
         """A matplotlib Figure of one effect's posterior and conditional densities, with the three estimates.
@@ -48,7 +48,7 @@ class EBComparison(pd.DataFrame):
         from stanglm.api.plotting import drawn
         from stanglm.report.plots import figures
 
-        return drawn(figures.one_effect, *(fit._result for fit in self._fits), self, level, group, term)
+        return drawn(figures.one_effect, *self._results, self, level, group, term)
 
 
 def compare_eb(fb: BayesFit, ml: MLFit | None = None) -> EBComparison:
@@ -61,9 +61,9 @@ def compare_eb(fb: BayesFit, ml: MLFit | None = None) -> EBComparison:
     """
     if not isinstance(fb, BayesFit) or not isinstance(ml, MLFit | None):
         raise StanglmError("compare_eb takes a fit from stanglm.fit, and then optionally one from stanglm.fit_ml.")
-    ml = ml or fb._ml_counterpart()
-    comparison = EBComparison(comparison_table(fb._result, ml._result))
-    object.__setattr__(comparison, "_fits", (fb, ml))  # pandas would take it for a column
+    results = fb._result, ml._result if ml else ml_counterpart(fb._result)
+    comparison = EBComparison(comparison_table(*results))
+    object.__setattr__(comparison, "_results", results)  # pandas would take it for a column
     return comparison
 
 
@@ -117,6 +117,5 @@ def table(*fits: Any, exponentiate: bool | None = None, level: float = 0.95, dig
         raise StanglmError("table needs one or more fits.")
     if len(by_name) == len(fits) and all(name == fit.formula for name, fit in by_name.items()):
         by_name = {f"Model {number}": fit for number, fit in enumerate(by_name.values(), 1)}
-    return publication_table(
-        {name: fit._result for name, fit in by_name.items()}, exponentiate, Interval(level), digits
-    )
+    results = {name: fit._result for name, fit in by_name.items()}
+    return publication_table(results, exponentiate, Interval(level), digits)

@@ -1,6 +1,7 @@
 """A folder of results. Its manifest lists the files that stanglm wrote, and only those are ever replaced."""
 
 import json
+import os
 import shutil
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping
@@ -46,18 +47,26 @@ class ResultFolder:
         listed = [*manifest.get("files", {}).items(), *manifest.get("replacing", {}).items()]
         return {name: checksum for name, checksum in listed if self._holds(name, checksum)}
 
+    def _nearest_existing(self) -> Path:
+        return next(place for place in [self.path, *self.path.absolute().parents] if place.exists())
+
     def require_free(self, names: Iterable[str]) -> None:
-        if not next(place for place in [self.path, *self.path.absolute().parents] if place.exists()).is_dir():
+        if not self._nearest_existing().is_dir():
             raise StanglmError(f"{self.path} cannot be a folder, because a file is in the way.")
-        ours = [*self.own_files(), *[MANIFEST] * bool(self.manifest())]
-        present = [
-            name for name in [*names, MANIFEST] if (self.path / name).exists() or (self.path / name).is_symlink()
-        ]
+        ours = [*self.own_files(), MANIFEST] if self.manifest() else []
+        present = [name for name in [*names, MANIFEST] if os.path.lexists(self.path / name)]
         if foreign := [name for name in present if name not in ours]:
             raise StanglmError(
                 f"{self.path} holds {listing(foreign)}, which stanglm did not write or which changed since. "
                 "Move that away, or choose another folder."
             )
+
+    def require_writable(self) -> None:
+        """Before a fit, so that no time is spent on results that could not be kept."""
+        try:
+            tempfile.TemporaryFile(dir=self._nearest_existing()).close()
+        except OSError as error:
+            raise write_error(self.path, error) from error
 
     @contextmanager
     def writing(self, record: Mapping[str, Any]) -> Iterator[Path]:

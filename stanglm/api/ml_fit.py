@@ -14,6 +14,7 @@ from stanglm.api.data import load_table
 from stanglm.bayes.settings import Settings
 from stanglm.files import StrPath
 from stanglm.mle.search import Options
+from stanglm.report.facts import warn_if_unsound
 
 
 class MLFit(Fit[MLResult]):
@@ -103,4 +104,5 @@ def fit_ml(
     declared = {"family": family, "link": link, "success": success, "factors": factors, "reference": reference}
     result, about = run_cached(Task.checked(formula, table, options, None, **declared), cache)
     assert isinstance(result, MLResult)
-    return MLFit(result, about, table, declared | vars(options) | {"cache": cache})._warned()
+    warn_if_unsound(result)
+    return MLFit(result, about, table, declared | vars(options) | {"cache": cache})

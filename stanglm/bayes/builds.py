@@ -92,9 +92,8 @@ def prepare_native(tools: Toolchain) -> None:
 
 def executable(tools: Toolchain, code: str) -> Path:
     with Children() as children:
-        return _executable(
-            children, tools, code, "Compiling a Stan program. This happens once for each shape of model."
-        )
+        notice = "Compiling a Stan program. This happens once for each shape of model."
+        return _executable(children, tools, code, notice)
 
 
 def build_all(tools: Toolchain, codes: Sequence[str], at_once: int) -> None:

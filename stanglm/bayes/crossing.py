@@ -30,9 +30,8 @@ class Crossing:
     def partial_totals(self) -> Array:
         """Z'W [z, X] less what the other chains explain. With it, each chain alone has the pilot's conditional mean."""
         design, totals = self.design, self.pilot.totals
-        return totals - self.between @ design.times(
-            self.root, self.pilot.factor.solve(design.times(self.root.T, totals))
-        )
+        modes = self.pilot.factor.solve(design.times(self.root.T, totals))
+        return totals - self.between @ design.times(self.root, modes)
 
     def _by_chain(self, method: Callable[[ChainFactor, Array], Array], values: Array) -> Array:
         return np.concatenate([method(factor, values[factor.chain.effects]) for factor in self.factors])

@@ -59,7 +59,7 @@ class Diagnostics:
             f"{self.divergences:,} of {self.draws:,} draws diverged, so part of the posterior may be missed. "
             "Raise adapt_delta towards 1, or give firmer priors."
         )
-        return [diverged] * self.diverged + self.mixing_problems
+        return [diverged, *self.mixing_problems] if self.diverged else self.mixing_problems
 
     @property
     def ok(self) -> bool:

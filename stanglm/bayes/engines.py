@@ -87,7 +87,7 @@ def _run_stanli(program: Program, settings: Settings, tuning: Tuning, cores: int
                 inits=inits and np.array([model.unconstrain(to_json(start).decode()) for start in inits]),
                 init_radius=INIT_RADIUS,
                 parallel_chains=cores,
-                refresh=50 * settings.progress,
+                refresh=50 if settings.progress else 0,
             )
     except (RuntimeError, ValueError) as error:
         raise EngineError(f"stanli failed: {error}") from error

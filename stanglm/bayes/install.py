@@ -16,6 +16,10 @@ async def install(channel: str, version: str, prefix: str, downloads: str) -> No
 
 
 if __name__ == "__main__":
-    sys.tracebacklimit = 0
-    asyncio.run(install(*sys.argv[1:]))
-    os._exit(0)  # rattler's threads may still be running, and must not meet a closing interpreter
+    status = 0
+    try:
+        asyncio.run(install(*sys.argv[1:]))
+    except Exception as error:
+        print(f"{type(error).__name__}: {error}", flush=True)
+        status = 1
+    os._exit(status)  # rattler's threads may still be running, and must not meet a closing interpreter

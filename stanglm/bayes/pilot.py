@@ -20,6 +20,7 @@ from stanglm.mle.start import starting_beta, starting_sds
 from stanglm.model.arrays import Array
 
 _COMPLEX_STEP = 1e-30
+_LARGEST_THETA = 60  # beyond it, a log SD has run off
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,9 +39,8 @@ class Whitening:
         theta = self.theta_centre[:, None] + self.theta_spread @ theta_white
         variances = np.exp(2 * theta[: self.beta_variance_slope.shape[1]])
         width = np.sqrt(self.beta_variance_floor[:, None] + self.beta_variance_slope @ variances)
-        return theta, self.beta_centre[:, None] + self.beta_drift @ theta_white + self.beta_spread @ (
-            width * beta_white
-        )
+        centre = self.beta_centre[:, None] + self.beta_drift @ theta_white
+        return theta, centre + self.beta_spread @ (width * beta_white)
 
     def data(self) -> dict[str, Any]:
         return vars(self) | {"is_pinned": float(not self.theta_spread.any())}
@@ -81,15 +81,12 @@ class _Posterior:
 
 def fit_pilot(coordinates: Coordinates, likelihood: GaussianLikelihood | LaplaceLikelihood) -> Pilot:
     design, size, posterior = coordinates.design, coordinates.size, _Posterior(coordinates, likelihood)
-    here = posterior(
-        np.concatenate([np.log(starting_sds(design)), np.zeros(size - design.width), starting_beta(design)])
-    )
+    theta = np.append(np.log(starting_sds(design)), np.zeros(size - design.width))
+    here = posterior(np.append(theta, starting_beta(design)))
     mode = maximise(posterior, here, posterior.curvature(here), tolerance=1e-3)[0]
     whitening = _whitening(posterior, mode)
-    if (
-        not all(np.isfinite(part).all() for part in whitening.data().values())
-        or np.abs(mode.x[:size]).max(initial=0) > 60
-    ):
+    is_finite = all(np.isfinite(part).all() for part in whitening.data().values())
+    if not is_finite or np.abs(mode.x[:size]).max(initial=0) > _LARGEST_THETA:
         raise FloatingPointError("the posterior has no mode")
     return Pilot(whitening, *_working_model(design, likelihood, mode.point))
 
@@ -125,9 +122,8 @@ def _beta_widths(posterior: _Posterior, mode: Evaluation) -> tuple[Array, Array,
     growths = np.empty((count, *precision.shape))
     for k in range(count):
         doubled = replace(point, factor=point.factor.information.factor(roots[:, :, k] / sigmas[k]), sigma=sigmas[k])
-        growths[k] = precision.T @ np.linalg.solve(posterior.beta_precision(doubled), precision) - np.eye(
-            len(precision)
-        )
+        relative = precision.T @ np.linalg.solve(posterior.beta_precision(doubled), precision)
+        growths[k] = relative - np.eye(len(precision))
     # Unequal weights tell apart the directions that belong to different SDs.
     width = coordinates.design.width
     axes = np.linalg.eigh(np.einsum("k,kab->ab", 1 + np.arange(width), growths[:width]))[1]

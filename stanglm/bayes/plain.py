@@ -102,7 +102,7 @@ class PlainProgram(Program):
         return start
 
     def recover(self, values: Mapping[str, Array], settings: Settings) -> Parameters:
-        count, groups = settings.chains * settings.draws, self.model.groups
+        count, groups = settings.total_draws, self.model.groups
         roots = tuple(np.zeros((len(g.columns), len(g.columns), count)) for g in groups)
         effects = tuple(np.empty((len(g.columns), g.size, count)) for g in groups)
         for number, term in enumerate(self.terms, 1):

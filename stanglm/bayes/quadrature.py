@@ -7,7 +7,7 @@ import numpy as np
 from stanglm.bayes.coordinates import Coordinates
 from stanglm.bayes.pilot import Pilot
 from stanglm.bayes.program import Program
-from stanglm.bayes.tiny_groups import Grid, batches, draw_intercepts, log_integrals
+from stanglm.bayes.tiny_groups import Grid, attenuation, batches, draw_intercepts, log_integrals
 from stanglm.bayes.tuned import TransportProgram, TunedProgram, rows_data
 from stanglm.mle.chain import Chain
 from stanglm.mle.design import Design
@@ -33,11 +33,6 @@ def obstacle(design: Design) -> str | None:
     return None
 
 
-def _attenuation(sd: Any) -> Any:
-    """How much a normal intercept flattens a logistic curve (Zeger, Liang and Albert, 1988)."""
-    return np.sqrt(1 + 0.346 * sd**2)
-
-
 class QuadratureProgram(TunedProgram):
     strategy = "quadrature"
 
@@ -47,18 +42,14 @@ class QuadratureProgram(TunedProgram):
         super().__init__(coordinates, pilot, first_sampled=self.inner.size)
         outer_columns = [design.row_values[:, 1:], design.row_effects[:, 1:]]
         examples, patterns = distinct_rows(np.column_stack([design.model.X, design.offset, *outer_columns]))
-        self.X, self.offset, self.Z = (
-            design.X[examples],
-            design.offset[examples],
-            design.Z[examples][:, self.inner.size :],
-        )
+        self.X, self.offset = design.X[examples], design.offset[examples]
+        self.Z = design.Z[examples][:, self.inner.size :]
         self.batches = batches(self.inner.codes, patterns, design.y, design.trials)
         self.most_trials = len(self.batches[-1].rows)
         contrast = np.append(1, -pilot.whitening.beta_centre)
         root = pilot.factor.root
-        self.pilot_effects = design.times(
-            root, pilot.factor.solve(design.times(root.T, pilot.totals @ contrast)[:, None])
-        )
+        modes = pilot.factor.solve(design.times(root.T, pilot.totals @ contrast)[:, None])
+        self.pilot_effects = design.times(root, modes)
         # An error e in the log-density moves an estimate by at most sd(e) posterior SDs.
         self.draws, self.tolerance = draws, 0.1 / np.sqrt(draws)
         self.grid = grid or self._coarsest_grid()
@@ -87,7 +78,7 @@ class QuadratureProgram(TunedProgram):
             "y": np.append(successes, 0),
             "X": np.pad(self.X, ((0, 1), (0, 0))),
             "offsets": np.append(self.offset, -2000),
-            "pilot_attenuation": _attenuation(self.pilot.factor.root[0, 0]),
+            "pilot_attenuation": attenuation(self.pilot.factor.root[0, 0]),
         }
 
     def _groups_data(self) -> dict[str, Any]:
@@ -120,7 +111,7 @@ class QuadratureProgram(TunedProgram):
         steps = np.linspace(-2, 3, 11)
         theta, beta = whitening(np.outer(direction, steps), random.standard_normal((self.X.shape[1], len(steps))))
         sds = np.exp(theta[0])
-        odds = self._odds(beta, self.pilot_effects[self.inner.size :] * _attenuation(sds) / _attenuation(sds[4]))
+        odds = self._odds(beta, self.pilot_effects[self.inner.size :] * attenuation(sds) / attenuation(sds[4]))
         grid = Grid(min(0.6, 1 / sds[-1]), 7.5)
         exact, weights = self.log_integrals(odds, sds, grid.finer), np.exp(-((steps / 1.3) ** 2) / 2)
         for spacing_factor, reach_step, share in ((1, -0.75, 0.2), (1.12, 0, 0.5)):
@@ -133,7 +124,7 @@ class QuadratureProgram(TunedProgram):
 
     def _effects(self, root: Array, sigma: Array, beta: Array, white: Array, random: np.random.Generator) -> Array:
         sds = root[0, 0]
-        scale = _attenuation(sds) / self.data["pilot_attenuation"]
+        scale = attenuation(sds) / self.data["pilot_attenuation"]
         outer = self._transport(range(len(self.chains)), root, scale, self._residual_totals(beta / scale), white)
         odds, inner = self._odds(beta, outer), np.empty((self.inner.size, len(sds)))
         for batch in self.batches:
@@ -150,10 +141,8 @@ class QuadratureProgram(TunedProgram):
         chosen = np.argsort(sds)[(edges[:-1] + edges[1:]) // 2]
         checked = parameters.select(chosen)
         odds = self._odds(self.design.beta_of(checked), self.design.effects_of(checked)[self.inner.size :])
-        errors = self.log_integrals(odds, sds[chosen], self.grid) - self.log_integrals(
-            odds, sds[chosen], self.grid.finer
-        )
-        return float(np.sqrt(np.cov(errors, fweights=np.diff(edges))))
+        coarse, fine = (self.log_integrals(odds, sds[chosen], grid) for grid in (self.grid, self.grid.finer))
+        return float(np.sqrt(np.cov(coarse - fine, fweights=np.diff(edges))))
 
     def refined(self, parameters: Parameters) -> Program | None:
         error = self.grid_error(parameters)

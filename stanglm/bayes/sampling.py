@@ -41,15 +41,14 @@ def check_feasible(model: Model, priors: Priors, settings: Settings) -> None:
         raise StanglmError("prior_only needs proper priors, and a flat prior cannot be drawn from.")
     per_draw = model.X.shape[1] + sum(len(g.columns) * (g.size + len(g.columns)) for g in model.groups) + 8
     advice = "Ask for fewer draws or chains; thin keeps their quality."
-    limits.check("numbers in the draws", per_draw * settings.chains * settings.draws, limits.DRAW_CELLS, advice)
+    limits.check("numbers in the draws", per_draw * settings.total_draws, limits.DRAW_CELLS, advice)
 
 
 def sample(model: Model, priors: Priors, settings: Settings) -> Posterior:
     with single_threaded_blas():
         if settings.draws_directly:
-            drawn = draw_from_priors(
-                model, priors, settings.chains * settings.draws, generator(settings.seed, Stream.PRIOR)
-            )
+            random = generator(settings.seed, Stream.PRIOR)
+            drawn = draw_from_priors(model, priors, settings.total_draws, random)
             checks = diagnose(labelled(model, drawn), {}, settings.chains, 0)
             return Posterior(drawn, {}, checks, "direct", Tuning(0, 1, 0.0, 0), (), "", "NumPy")
         return _sample_with_stan(model, priors, settings)
@@ -64,7 +63,7 @@ def _sample_with_stan(model: Model, priors: Priors, settings: Settings) -> Poste
         settings.max_treedepth or 10,
     )
     reruns: list[str] = []
-    retries = MOST_RERUNS * settings.allows_reruns
+    retries = MOST_RERUNS if settings.allows_reruns else 0
     while True:
         run = run_program(program, settings, tuning)
         parameters = program.recover(run.values, settings)
@@ -82,29 +81,19 @@ def _sample_with_stan(model: Model, priors: Priors, settings: Settings) -> Poste
             notify(f"Setting this run aside: {reruns[-1]}.")
         del run, parameters
     statistics = {name: values.copy() for name, values in run.statistics.items()}
-    return Posterior(
-        parameters,
-        statistics,
-        checks,
-        program.strategy,
-        tuning,
-        tuple(reruns),
-        program.code,
-        engine_version(settings.engine),
-    )
+    engine = engine_version(settings.engine)
+    return Posterior(parameters, statistics, checks, program.strategy, tuning, tuple(reruns), program.code, engine)
 
 
 def _more_careful(tuning: Tuning, checks: Diagnostics) -> tuple[Tuning, str]:
     """Longer chains are thinned, so that the fit keeps the number of draws that was asked for."""
+    changes = []
     if checks.diverged:
-        tuning = replace(
-            tuning, adapt_delta=0.95 if tuning.adapt_delta < 0.95 else 0.99, warmup=max(tuning.warmup, 400)
-        )
-        reason = f"{checks.divergences:,} draws diverged, so it ran again with adapt_delta {tuning.adapt_delta}"
+        adapt_delta = 0.95 if tuning.adapt_delta < 0.95 else 0.99
+        tuning = replace(tuning, adapt_delta=adapt_delta, warmup=max(tuning.warmup, 400))
+        changes.append(f"adapt_delta {adapt_delta}")
     if checks.mixing_problems:
         tuning = replace(tuning, thin=3 * tuning.thin, warmup=max(tuning.warmup, 1000))
-        longer = f"chains {tuning.thin} times as long"
-        reason = (
-            f"{reason} and {longer}" if checks.diverged else f"the chains mixed slowly, so it ran again with {longer}"
-        )
-    return tuning, reason
+        changes.append(f"chains {tuning.thin} times as long")
+    cause = f"{checks.divergences:,} draws diverged" if checks.diverged else "the chains mixed slowly"
+    return tuning, f"{cause}, so it ran again with {' and '.join(changes)}"

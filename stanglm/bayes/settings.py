@@ -51,6 +51,10 @@ class Settings:
         return {entry.name: getattr(self, entry.name) for entry in fields(self) if entry.compare}
 
     @property
+    def total_draws(self) -> int:
+        return self.chains * self.draws
+
+    @property
     def draws_directly(self) -> bool:
         return self.prior_only and self.strategy == "auto"
 
@@ -58,7 +62,7 @@ class Settings:
     def allows_reruns(self) -> bool:
         """A user who tunes the sampler, or asks for a short run, gets exactly that run."""
         tuning = (self.warmup, self.thin, self.adapt_delta, self.max_treedepth)
-        return all(value is None for value in tuning) and self.chains * self.draws >= 4000
+        return all(value is None for value in tuning) and self.total_draws >= 4000
 
 
 @dataclass(frozen=True)

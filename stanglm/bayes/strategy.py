@@ -35,7 +35,7 @@ def choose_program(model: Model, priors: Priors, settings: Settings) -> Program:
         with np.errstate(all="ignore"):
             pilot = fit_pilot(coordinates, _pilot_likelihood(design, strategy))
             if strategy == "quadrature":
-                return quadrature.QuadratureProgram(coordinates, pilot, settings.chains * settings.draws)
+                return quadrature.QuadratureProgram(coordinates, pilot, settings.total_draws)
             return (MarginalProgram if strategy == "marginal" else TransportProgram)(coordinates, pilot)
     except (FloatingPointError, np.linalg.LinAlgError, EngineError) as error:
         problem = f"The pilot fit failed: {str(error).rstrip('.')}."
@@ -62,10 +62,9 @@ def _pilot_likelihood(design: Design, strategy: str) -> GaussianLikelihood | Lap
     """Laplace's approximation misplaces the SD of small groups, so there the pilot takes a few nodes."""
     inner = design.levels[0] if len(design.chains) == 1 else None
     if inner and not design.family.has_sigma and design.trials.sum() < _SMALL_GROUP * inner.size * inner.width:
+        innermost = 11 if strategy == "quadrature" else 5 if inner.width == 1 else 3
         for outer in (3, 1):
-            nodes = [11 if strategy == "quadrature" else 5 if inner.width == 1 else 3] + [outer] * (
-                len(design.levels) - 1
-            )
+            nodes = [innermost] + [outer] * (len(design.levels) - 1)
             if node_count(design, nodes) <= _MOST_PILOT_NODES:
                 return QuadratureLikelihood(design, nodes)
     return base_likelihood(design)

@@ -10,6 +10,7 @@ from stanglm.bayes.crossing import Crossing
 from stanglm.bayes.pilot import Pilot
 from stanglm.bayes.program import Program, render, response_data
 from stanglm.bayes.settings import Settings
+from stanglm.bayes.tiny_groups import ATTENUATION
 from stanglm.mle.chain import Chain, ChainFactor
 from stanglm.model.arrays import Array, blocks_of, slices
 from stanglm.model.families import Family
@@ -27,6 +28,7 @@ def tuned_code(strategy: str, family: Family, depths: Sequence[int]) -> str:
         chains=chains,
         sampled=chains[1:] if strategy == "marginal" else chains,
         levels=bool(chains) or strategy == "quadrature",
+        attenuation=ATTENUATION,
     )
 
 
@@ -94,11 +96,10 @@ class TunedProgram(Program):
         return data
 
     def recover(self, values: Mapping[str, Array], settings: Settings) -> Parameters:
-        design, count = self.design, settings.chains * settings.draws
-        theta_white, beta_white, white = (
-            values.get(f"{name}_white", np.empty((0, count))) for name in ("theta", "beta", "effects")
-        )
-        theta, beta = self.pilot.whitening(theta_white, beta_white)
+        design, count = self.design, settings.total_draws
+        none = np.empty((0, count))
+        theta, beta = self.pilot.whitening(values.get("theta_white", none), values.get("beta_white", none))
+        white = values.get("effects_white", none)
         root, sigma = self.coordinates.root(theta), self.coordinates.sigma(theta)
         effects = np.empty((design.effect_count, count))
 
@@ -141,9 +142,8 @@ class TransportProgram(TunedProgram):
         design = self.design
         if any(level.size < 20 for level in design.levels):
             self.default_adapt_delta = 0.9  # few groups leave their SD a long tail, where large steps diverge
-        self.data |= response_data(design.family, design.y, design.trials) | rows_data(
-            design.row_values, design.row_effects
-        )
+        self.data |= response_data(design.family, design.y, design.trials)
+        self.data |= rows_data(design.row_values, design.row_effects)
         self.data |= {"X": design.X, "offsets": design.offset, "has_offsets": int(design.offset.any())}
 
     def _effects(self, root: Array, sigma: Array, beta: Array, white: Array, random: np.random.Generator) -> Array:

@@ -28,7 +28,8 @@ from stanglm.report.facts import verdicts
 from stanglm.report.spreadsheet import prediction_csv
 from stanglm.report.text import aligned, describe, p_value
 
-REPORT_MARK = b'<meta name="generator" content="stanglm">'
+_HARMLESS_TO_ML = ("seed", "cores", "progress")
+_REPORT_MARK = b'<meta name="generator" content="stanglm">'
 
 
 def _pairs(option: str, entries: list[str], split: Callable[[str, str], tuple[str, str, str]]) -> dict[str, str]:
@@ -60,35 +61,33 @@ def fit(
 ) -> int:
     fitter: Callable[..., Any] = api.fit if method == "bayes" else api.fit_ml
     interval, table = Interval(level), _read(data, formula, options)
-    for name in options.keys() - inspect.signature(fitter).parameters.keys() - {"seed", "cores", "progress"}:
-        raise StanglmError(
-            f"--{name.replace('_', '-').replace('priors', 'prior')} does not apply to --method {method}."
-        )
     if method == "bayes":
         options.setdefault("progress", sys.stderr.isatty())
-    else:  # the result is the same whatever these are
-        options = {k: v for k, v in options.items() if k not in ("seed", "cores", "progress")} | {"method": method}
+    else:
+        options = {name: value for name, value in options.items() if name not in _HARMLESS_TO_ML} | {"method": method}
+    if foreign := [name for name in options if name not in inspect.signature(fitter).parameters]:
+        option = "prior" if foreign[0] == "priors" else foreign[0].replace("_", "-")
+        raise StanglmError(f"--{option} does not apply to --method {method}.")
     if out is not None:
         if "models" in ResultFolder(out).manifest():
             raise StanglmError(f"{out} holds the results of a study. Choose another folder.")
         ResultFolder(out).require_free(FIT_FILES)
+        ResultFolder(out).require_writable()
     result = fitter(formula, table, **options)
     try:
         print(describe(result._result, interval, is_full=False), flush=True)
     finally:  # a closed pipe must not cost the files
         if out is not None:
             with ResultFolder(out).writing(result._record) as stage:
-                stage_fit(result, stage)
+                stage_fit(result._result, result._record, stage)
             notify(f"Wrote the results to {out}.")
     return DONE if result.converged else NOT_CONVERGED
 
 
 def code(data: str, formula: str, strategy: str = "plain", out: str | None = None, **options: Any) -> int:
     table = _read(data, formula, options)
-    priors, settings = (
-        options.pop("priors", None),
-        Settings(0, prior_only=options.pop("prior_only", False), strategy=strategy),
-    )
+    priors = options.pop("priors", None)
+    settings = Settings(0, prior_only=options.pop("prior_only", False), strategy=strategy)
     model = build_model(formula, table, **options)
     program = choose_program(model, resolve_priors(model, priors), settings)
     if out is not None:
@@ -110,9 +109,8 @@ def _status(fits: Iterable[Any]) -> int:
 
 
 def _load_named(paths: list[str]) -> dict[str, Any]:
-    stems = [
-        Path(path).resolve().parent.name if Path(path).name == "fit.nc" else Path(path).resolve().stem for path in paths
-    ]
+    files = [Path(path).resolve() for path in paths]
+    stems = [file.parent.name if file.name == "fit.nc" else file.stem for file in files]
     return dict(zip(stems if len(set(stems)) == len(paths) else paths, map(api.load, paths)))
 
 
@@ -132,11 +130,8 @@ def compare(fits: list[str], group: str | None = None, folds: int | None = None,
     else:
         require_same_rows([fit._result.model for fit in named.values()])
         comparison = api.compare({name: fit.kfold(folds, group, **workers) for name, fit in named.items()})
-    print(
-        comparison.to_string(
-            na_rep="", float_format="{:.2f}".format, formatters={"p_value": p_value}, index_names=False
-        )
-    )
+    formats = {"float_format": "{:.2f}".format, "formatters": {"p_value": p_value}}
+    print(comparison.to_string(na_rep="", index_names=False, **formats))
     return _status(named.values())
 
 
@@ -150,7 +145,7 @@ def table(fits: list[str], format: str = "text", **options: Any) -> int:
 def report(fit: str, out: str | None = None) -> int:
     loaded = api.load(fit)
     path = Path(out) if out else Path(fit, "report.html") if Path(fit).is_dir() else Path(fit).with_suffix(".html")
-    if path.is_file() and REPORT_MARK not in path.read_bytes()[:400]:
+    if path.is_file() and _REPORT_MARK not in path.read_bytes()[:400]:
         raise StanglmError(f"{path} exists and is not a report that stanglm wrote. Choose another with --out.")
     loaded.report(path)
     notify(f"Wrote {path}.")

@@ -21,7 +21,7 @@ class GaussianLikelihood:
         weighted = weights[:, None] * columns
         self.squares, self.totals = columns.T @ weighted, design.Zt @ weighted
         self.ZtZ = design.Zt @ scale_rows(design.Z, weights[:, None])
-        self.freedom = len(design.y) - reml * design.X.shape[1]
+        self.freedom = len(design.y) - (design.X.shape[1] if reml else 0)
         self.constant = -self.freedom * np.log(2 * np.pi) / 2 - len(design.y) * np.log(design.unit)
         if reml:
             # The restricted likelihood depends on the scale of X, and is reported for the user's own.

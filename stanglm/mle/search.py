@@ -78,13 +78,14 @@ def _first_nodes(design: Design, nagq: int | str) -> tuple[Nodes, str]:
     if nagq == 1 or not design.levels:
         return (), ""
     nodes = (nagq,) * len(design.levels) if isinstance(nagq, int) else fewest_nodes(design)
+    allowance = 1 if nagq == "auto" else 10
     if len(design.chains) > 1:
         first, second = (design.model.groups[chain.levels[0].group].name for chain in design.chains[:2])
         reason = f"{first} and {second} are crossed"
-    elif not is_affordable(design, nodes, allowance=1 if nagq == "auto" else 10):
+    elif not is_affordable(design, nodes, allowance):
         reason = (
             f"{nodes[0]} nodes in each of {design.width} dimensions make {node_count(design, nodes):,} points for "
-            f"each of {len(design.y):,} rows, past the limit of {MOST_CELLS * (1 if nagq == 'auto' else 10):,} in all"
+            f"each of {len(design.y):,} rows, past the limit of {MOST_CELLS * allowance:,} in all"
         )
     else:
         return nodes, ""

@@ -51,14 +51,13 @@ def _by_least_squares(objective: Objective, likelihood: GaussianLikelihood, at: 
     def unprofiled(x: Array) -> Evaluation:
         point = likelihood(objective.root(x), sigma=np.exp(x[size:].sum()))
         variances.append((np.linalg.solve(point.beta_information(), to_beta.T) * to_beta.T).sum(axis=0))
-        gradient = np.append(point.by_root[objective.pattern], [point.by_log_sigma] * has_sigma)
+        gradient = np.append(point.by_root[objective.pattern], [point.by_log_sigma] if has_sigma else [])
         return Evaluation(x, point.loglik, gradient, point)
 
-    here = unprofiled(np.append(at.x, [np.log(at.point.sigma)] * has_sigma))
+    here = unprofiled(np.append(at.x, [np.log(at.point.sigma)] if has_sigma else []))
     steps = _steps(here.x)
-    covariance, is_maximum, is_flat = _inverse(
-        curvature_at(unprofiled, here, np.zeros((0, 0)), steps), here.gradient, here.x
-    )
+    curvature = curvature_at(unprofiled, here, np.zeros((0, 0)), steps)
+    covariance, is_maximum, is_flat = _inverse(curvature, here.gradient, here.x)
     slopes = (np.array(variances[1:]) - variances[0]) / steps[:, None]
     freedom = np.full(len(to_beta), np.inf)
     if has_sigma:

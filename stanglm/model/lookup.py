@@ -1,6 +1,6 @@
 """A model's grouping factors, levels and varying terms, found by the names that users give."""
 
-from stanglm.errors import StanglmError, unknown
+from stanglm.errors import StanglmError, require_choice, unknown
 from stanglm.model.columns import label_of
 from stanglm.model.groups import Grouping
 from stanglm.model.model import Model
@@ -12,8 +12,7 @@ def find_grouping(model: Model, name: str | None) -> int:
         return 0
     if name is None:
         raise StanglmError(f"Name the grouping factor: {' or '.join(names)}." if names else "This model has no groups.")
-    if name not in names:
-        raise unknown("grouping factor", name, names)
+    require_choice("grouping factor", name, names)
     return names.index(name)
 
 

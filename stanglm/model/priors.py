@@ -101,6 +101,17 @@ class _Given:
             self.unused.pop(key, None)
         return next((self.priors[key] for key in keys if key in self.priors), None)
 
+    def refuse_unused(self, model: Model) -> None:
+        lacking = {
+            "Intercept": "intercept",
+            "b": "coefficient besides the intercept",
+            "sigma": f"residual SD, being {model.family.name}",
+            "cor": "such correlated group effects",
+        }
+        if key := next(iter(self.unused), None):
+            what = lacking.get(key.partition(":")[0], "group term")
+            raise StanglmError(f"The prior {key!r} does not apply: this model has no {what}.")
+
 
 def resolve_priors(model: Model, priors: Mapping[str, str] | None) -> Priors:
     given = _Given(priors, model)
@@ -113,14 +124,7 @@ def resolve_priors(model: Model, priors: Mapping[str, str] | None) -> Priors:
     ]
     default_sigma = Prior(Distribution("exponential", (1 / unit,)), Distribution("exponential", (1,)))
     sigma = (given.first("sigma") or default_sigma) if model.family.has_sigma else None
-    for key in given.unused:
-        lacking = {
-            "Intercept": "intercept",
-            "b": "coefficient besides the intercept",
-            "sigma": f"residual SD, being {model.family.name}",
-            "cor": "such correlated group effects",
-        }.get(key.partition(":")[0], "group term")
-        raise StanglmError(f"The prior {key!r} does not apply: this model has no {lacking}.")
+    given.refuse_unused(model)
     return Priors(coefficients, centre, tuple(covariances), tuple(bases), sigma, dict(priors or {}))
 
 
@@ -130,9 +134,8 @@ def _coefficients(model: Model, given: _Given, location: float, unit: float) -> 
         return Prior(Distribution("normal", (mean, factor * scale)), Distribution("normal", (mean, 2.5)))
 
     priors, centre = [], model.centre
-    for name, is_constant, spread in zip(
-        model.fixed.names, model.fixed.constant_columns, column_units(model.X, model.trials)
-    ):
+    spreads = column_units(model.X, model.trials)
+    for name, is_constant, spread in zip(model.fixed.names, model.fixed.constant_columns, spreads):
         if name == INTERCEPT:
             priors.append(given.first("Intercept") or default(location, unit))
         elif is_constant:
@@ -154,6 +157,8 @@ def _covariance(grouping: Grouping, given: _Given, unit: float) -> CovariancePri
     lkj = Distribution("lkj", (spread.used.named.get("regularization", 1),))
     correlation = Prior(lkj, None if spread.used.name == "decov" and spread is not default else lkj)
     if grouping.correlated_pairs:
-        general = given.first("cor")
-        correlation = given.first(f"cor:{name}") or (f"cov:{name}" not in given.priors and general) or correlation
+        own, general = given.first(f"cor:{name}"), given.first("cor")
+        if f"cov:{name}" in given.priors:  # a grouping's own decov is more specific than a general LKJ
+            general = None
+        correlation = own or general or correlation
     return CovariancePrior(spread, correlation)

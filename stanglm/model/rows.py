@@ -55,9 +55,11 @@ def coded_rows(fitted: Grouping, Z: Array, keys: tuple[Key, ...], codes: Array) 
 
 def new_rows(model: Model, table: pd.DataFrame, identified: Collection[int], needs_trials: bool) -> Rows:
     """The table need name the groups only of the `identified` groupings."""
-    formula, group_names = model.formula, [n for g in identified for v in model.groups[g].variables for n in v.names]
+    formula = model.formula
+    group_names = [n for g in identified for v in model.groups[g].variables for n in v.names]
     needs_trials = needs_trials and model.family.outcome == "trials" and model.success is None
-    names = dict.fromkeys([*formula.predictor_names, *group_names, *(_trial_names(formula, table) * needs_trials)])
+    trial_names = _trial_names(formula, table) if needs_trials else []
+    names = dict.fromkeys([*formula.predictor_names, *group_names, *trial_names])
     columns = formula_columns(table, names)
     for name in columns.columns.intersection(model.frame.columns):
         columns[name] = _like(model.frame[name], columns[name])
@@ -71,9 +73,8 @@ def new_rows(model: Model, table: pd.DataFrame, identified: Collection[int], nee
         is_named = position in identified
         groups.append(coded_rows(grouping, Z, *group_keys(grouping.variables, evaluate)) if is_named else GroupRows(Z))
     trials = _trials(formula, evaluate) if needs_trials else np.ones(is_used.sum())
-    return Rows(
-        table.index, is_used, model.fixed.matrix(evaluate), total_offset(formula, evaluate), trials, tuple(groups)
-    )
+    X, offset = model.fixed.matrix(evaluate), total_offset(formula, evaluate)
+    return Rows(table.index, is_used, X, offset, trials, tuple(groups))
 
 
 def _like(fitted: pd.Series, new: pd.Series) -> pd.Series:

@@ -2,7 +2,7 @@
 
 import re
 import tomllib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -48,24 +48,23 @@ def read_plan(path: Path, out: str | None) -> Plan:
         if not document.get("models"):
             raise StanglmError("There is no model. Add a [models.NAME] section with a formula.")
         shared = {key: value for key, value in document.items() if key in _MODEL}
-        for kind, add in (
-            ("models", planner.model),
-            ("comparisons", planner.comparison),
-            ("predictions", planner.prediction),
-        ):
+        adders = {"models": planner.model, "comparisons": planner.comparison, "predictions": planner.prediction}
+        for kind, add in adders.items():
             for name, section in document.get(kind, {}).items():
                 with planner.noting(f"[{kind}.{name}]"):
-                    twins = [other for other in document[kind] if other.casefold() == name.casefold()]
-                    if not re.fullmatch(r"[A-Za-z0-9_][A-Za-z0-9_-]{0,59}", name) or len(twins) > 1:
-                        raise StanglmError(
-                            "A name becomes a file's, so it must be distinct, and of letters, digits, _ and -."
-                        )
+                    _check_name(name, document[kind])
                     add(name, section, shared)
     if planner.problems:
         raise StanglmError("\n  ".join([f"Nothing was fitted, because {path} needs mending:", *planner.problems]))
     folder = Path(out) if out else path.parent / document.get("out", f"{path.stem}-results")
     fits = [fit for fits in planner.fits.values() for fit in fits]
     return Plan(document.get("title", path.stem), folder, fits, planner.comparisons, planner.predictions)
+
+
+def _check_name(name: str, names: Iterable[str]) -> None:
+    twins = [other for other in names if other.casefold() == name.casefold()]
+    if not re.fullmatch(r"[A-Za-z0-9_][A-Za-z0-9_-]{0,59}", name) or len(twins) > 1:
+        raise StanglmError("A name becomes a file's, so it must be distinct, and of letters, digits, _ and -.")
 
 
 def _check_keys(section: Any, types: Mapping[str, Any], *required: str) -> None:
@@ -114,8 +113,8 @@ class _Planner:
         _check_keys(section, _MODEL)
         _check_keys(given := {**shared, **section}, _MODEL, "formula", "data")
         require_choice("method", method := given.get("method", "bayes"), ("bayes", "ml", "pql"))
-        for key in _only(section, _LIKELIHOOD if method == "bayes" else {**_SAMPLER, "priors": dict}):
-            raise StanglmError(f"{key} does not apply to the method {method}.")
+        if foreign := _only(section, _LIKELIHOOD if method == "bayes" else {**_SAMPLER, "priors": dict}):
+            raise StanglmError(f"{next(iter(foreign))} does not apply to the method {method}.")
         settings: Settings | Options
         if method == "bayes":
             settings = Settings(**_only({"seed": DEFAULT_SEED, **given}, _SAMPLER))
@@ -130,7 +129,7 @@ class _Planner:
                 notify(f"{name}: {counted(int(levels.isna().sum()), 'row')} with no value of {by} will be in no fit.")
             parts = {level: table[levels == level] for level in levels.categories}
         for level, rows in parts.items():
-            with self.noting(f"[models.{name}]" + f" where {by} is {level!r}" * bool(by)):
+            with self.noting(f"[models.{name}] where {by} is {level!r}" if by else f"[models.{name}]"):
                 task = Task.checked(given["formula"], rows, settings, given.get("priors"), **_only(given, _DECLARED))
                 self.fits[name].append(PlannedFit(name, level, task, by))
 
@@ -153,8 +152,9 @@ class _Planner:
         kinds = {getattr(fit.task.settings, "method", "bayes") for fit in fits}
         if kinds not in ({"bayes"}, {"ml"}) or (kinds == {"ml"} and "group" in section):
             raise StanglmError("Its models must be all Bayesian, or all by ML; and group is for Bayesian ones.")
-        for fit in fits if "group" in section else ():
-            find_grouping(fit.task.model, section["group"])
+        if "group" in section:
+            for fit in fits:
+                find_grouping(fit.task.model, section["group"])
         self.comparisons[name] = Comparison(list(fits), section.get("group"))
 
     def prediction(self, name: str, section: Any, shared: Mapping[str, Any]) -> None:

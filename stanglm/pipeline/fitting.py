@@ -7,9 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from stanglm.analysis.results import BayesResult
 from stanglm.analysis.tasks import Task
-from stanglm.api import BayesFit, MLFit
 from stanglm.api.caching import task_key
 from stanglm.api.folder import ResultFolder
 from stanglm.api.outputs import FIT_FILES, stage_fit
@@ -28,9 +26,8 @@ def _fit_files(task: Task, cores: int | None) -> tuple[dict[str, Any], dict[str,
     """Runs on a worker. The files travel back as bytes, so it needs no shared disk."""
     result = task.run(cores)
     about = record(result)
-    fit: Any = BayesFit if isinstance(result, BayesResult) else MLFit
     with tempfile.TemporaryDirectory(prefix="stanglm-") as stage:
-        stage_fit(fit(result, about, task.model.frame, {}), Path(stage))
+        stage_fit(result, about, Path(stage))
         return about, {file.name: file.read_bytes() for file in Path(stage).iterdir()}
 
 
@@ -46,6 +43,7 @@ def update_fits(plan: Plan, workers: Workers) -> dict[PlannedFit, str]:
     waiting = [fit for fit in plan.fits if not _is_current(folder_of(plan, fit), keys[fit], fit.task, workers)]
     for fit in waiting:
         folder_of(plan, fit).require_free(FIT_FILES)
+        folder_of(plan, fit).require_writable()
     notify(f"{len(plan.fits) - len(waiting)} of {len(plan.fits)} fits are up to date.")
     failures = {}
     with closing(workers.run([partial(_fit_files, fit.task) for fit in waiting])) as finished:

@@ -63,12 +63,9 @@ def run_study(path: Path, out: str | None, workers: Workers) -> Outcome:
         "errors": errors,
         "versions": versions(),
     }
-    if (
-        errors
-        or folder.manifest().get("errors")
-        or folder.manifest().get("key") != record["key"]
-        or not folder.is_whole()
-    ):
+    last = folder.manifest()
+    is_current = last.get("key") == record["key"] and not last.get("errors") and folder.is_whole()
+    if errors or not is_current:
         with single_threaded_blas(), folder.writing(record) as stage:
             _Writer(plan, stage, errors).write(list(manifests))
     return Outcome(plan.out, statuses, errors)

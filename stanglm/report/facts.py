@@ -1,9 +1,10 @@
 """What there is to say about a fit in words, for every kind of output."""
 
+import warnings
 from itertools import combinations
 
 from stanglm.analysis.results import BayesResult, MLResult, Result
-from stanglm.errors import counted
+from stanglm.errors import ConvergenceWarning, counted
 from stanglm.model.model import Model
 
 
@@ -47,14 +48,20 @@ def _sampler(result: BayesResult) -> dict[str, str]:
 def _likelihood(result: MLResult) -> dict[str, str]:
     estimate = result.estimate
     nodes = ", ".join(f"{count} for {grouping.name}" for count, grouping in zip(estimate.nodes, result.model.groups))
+    because = f", because {estimate.laplace_reason}" if estimate.laplace_reason else ""
     method = {
         "quadrature": f"adaptive Gauss-Hermite quadrature (nodes: {nodes})",
-        "Laplace": "Laplace's approximation" + f", because {estimate.laplace_reason}" * bool(estimate.laplace_reason),
+        "Laplace": f"Laplace's approximation{because}",
         "PQL": "penalised quasi-likelihood, which gives no likelihood",
     }.get(estimate.method, estimate.method)
     name = "restricted log-likelihood" if estimate.method == "REML" else "log-likelihood"
     criteria = f"{name} {estimate.loglik:.2f}, AIC {result.aic:.1f}, BIC {result.bic:.1f}"
     return {"method": method, "fit": "" if estimate.method == "PQL" else criteria}
+
+
+def warn_if_unsound(result: Result) -> None:
+    if not result.is_sound:
+        warnings.warn(verdicts(result)[0], ConvergenceWarning, stacklevel=3)
 
 
 def verdicts(result: Result) -> list[str]:
@@ -82,6 +89,6 @@ def verdicts(result: Result) -> list[str]:
         notes.append(
             f"{'PQL' if estimate.method == 'PQL' else 'Laplace'} is likely to be biased here, most of all in the SDs, "
             f"because each group of {' and '.join(estimate.biased)} holds little information. "
-            f"Use stanglm.fit{', or the default quadrature where groups are nested' * can_integrate}."
+            f"Use stanglm.fit{', or the default quadrature where groups are nested' if can_integrate else ''}."
         )
     return notes

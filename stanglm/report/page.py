@@ -68,6 +68,9 @@ def fit_page(result: Result, table: pd.DataFrame, eb: pd.DataFrame | None, recor
     if model.groups:
         fewest = min(model.groups, key=lambda grouping: grouping.size).name
         checks.append(_image(f"The same check, by {fewest}.", figures.predictive_check, result, fewest))
+    effects = None
+    if model.groups:
+        effects = _image("Group effects.", estimates.caterpillar, _first_panels(table[is_effect]), 0.95)
     context: dict[str, Any] = {}
     if isinstance(result, BayesResult):
         caption = (
@@ -96,8 +99,7 @@ def fit_page(result: Result, table: pd.DataFrame, eb: pd.DataFrame | None, recor
         headings=headings(result, columns, Interval()),
         rows=zip(labels, formatted(shown, columns), shown["effect"] != "ran_vals"),
         left_out=len(table) - len(shown),
-        effects=is_effect.any()
-        and _image("Group effects.", estimates.caterpillar, _first_panels(table[is_effect]), 0.95),
+        effects=effects,
         checks=checks,
         record=record,
         **context,

@@ -53,8 +53,6 @@ def _label(group: object, term: str) -> str:
     if not isinstance(group, str):
         return term
     kind, _, columns = term.partition("__")
-    return (
-        "Residual SD"
-        if (group, columns) == ("Residual", "Observation")
-        else f"{group}: {'SD' if kind == 'sd' else 'correlation'} {columns}"
-    )
+    if (group, columns) == ("Residual", "Observation"):
+        return "Residual SD"
+    return f"{group}: {'SD' if kind == 'sd' else 'correlation'} {columns}"

@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
@@ -54,21 +55,20 @@ class Table:
             return f"{value:,.0f}"
         if 0 < abs(value) < 10**-self.digits and section != FIT:  # a small unit must not print as zero
             return f"{value:.1e}" if abs(value) < 1e-5 else f"{value:.{1 - math.floor(math.log10(abs(value)))}f}"
-        return f"{value:.2e}" if abs(value) > 1e9 else f"{value:z.{self.digits + (section == FIT)}f}"
+        digits = self.digits + 1 if section == FIT else self.digits
+        return f"{value:.2e}" if abs(value) > 1e9 else f"{value:z.{digits}f}"
+
+    def _cell(self, row: Any) -> str:
+        estimate, low, high = (self._number(v, row.section) for v in (row.estimate, row.conf_low, row.conf_high))
+        if math.isnan(row.estimate):
+            return ""
+        return estimate if math.isnan(row.conf_low) else f"{estimate} ({low} to {high})"
 
     def _sections(self, escape: Callable[[str], str]) -> dict[str, list[list[str]]]:
         """By section, rows of a label and one cell for each model."""
         cells: dict[str, dict[str, dict[str, str]]] = {name: {} for name in (FIXED, VARIANCES, FIT, SIZES)}
         for row in self.frame.itertuples():
-            estimate, low, high = (self._number(v, row.section) for v in (row.estimate, row.conf_low, row.conf_high))
-            cell = (
-                ""
-                if math.isnan(row.estimate)
-                else estimate
-                if math.isnan(row.conf_low)
-                else f"{estimate} ({low} to {high})"
-            )
-            cells[row.section].setdefault(row.term, {})[row.model] = cell
+            cells[row.section].setdefault(row.term, {})[row.model] = self._cell(row)
         cells[FIT] = {name: cells[FIT][name] for name in SHARES.values() if name in cells[FIT]}
         return {
             section: [

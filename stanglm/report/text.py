@@ -13,6 +13,7 @@ from stanglm.analysis.empirical_bayes import differences
 from stanglm.analysis.results import BayesResult, Result
 from stanglm.analysis.summaries import ESTIMATE_COLUMNS, Interval
 from stanglm.analysis.tidy import tidy
+from stanglm.bayes.mixing import MEASURES
 from stanglm.model.labels import MAIN_EFFECTS
 from stanglm.report.facts import facts, title, verdicts
 
@@ -91,8 +92,10 @@ def aligned(rows: Sequence[Sequence[str]], labels: int = 1) -> list[str]:
 
 def shown_columns(result: Result, is_full: bool) -> list[str]:
     if isinstance(result, BayesResult):
-        return [*ESTIMATE_COLUMNS, *("median", "mad_sd", "mcse", "rhat", "ess_bulk", "ess_tail") * is_full]
-    return [*ESTIMATE_COLUMNS, *("statistic", "df") * is_full, "p_value"]
+        details = ["median", "mad_sd", *MEASURES] if is_full else []
+    else:
+        details = ["statistic", "df", "p_value"] if is_full else ["p_value"]
+    return [*ESTIMATE_COLUMNS, *details]
 
 
 def _rows(result: Result, table: pd.DataFrame, interval: Interval, is_full: bool) -> list[list[str]]:

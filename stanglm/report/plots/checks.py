@@ -60,9 +60,8 @@ def overall(figure: Figure, model: Model, simulated: Array, linear: Array) -> No
             for v in (y, *simulated.T)
         ]
         _observed_against(panel, np.arange(len(counts[0])) * width, counts[0], np.array(counts[1:]).T)
-        panel.set(
-            xlabel=f"{name}{f', in bins of {width}' * (width > 1)} (the last holds all larger counts)", ylabel="Rows"
-        )
+        bins = f", in bins of {width}" if width > 1 else ""
+        panel.set(xlabel=f"{name}{bins} (the last holds all larger counts)", ylabel="Rows")
         panel.xaxis.set_major_locator(MaxNLocator(integer=True))
     else:
         # A binary outcome's overall share always fits, so the check is by row, or by tenths of the prediction.
@@ -93,4 +92,6 @@ def by_group(figure: Figure, model: Model, grouping: Grouping, simulated: Array)
     _observed_against(panel, x, observed[order, 0], drawn[order])
     panel.set(xlabel=f"{text(grouping.name)}, in order of the simulated mean", ylabel=outcome)
     if grouping.size <= _MOST_LABELS:
-        panel.set_xticks(x, [text(grouping.levels[code], 14) for code in order], rotation=90 * (grouping.size > 10))
+        panel.set_xticks(
+            x, [text(grouping.levels[code], 14) for code in order], rotation=90 if grouping.size > 10 else 0
+        )

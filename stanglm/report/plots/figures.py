@@ -75,11 +75,9 @@ def conditional_effects(
         raise StanglmError("In a plot, `at` holds each other predictor at one value.")
     table = effects.conditional_effects(result, names, at, Request(groups=groups), Interval(level))
     response = model.formula.response.label
-    outcome = (
-        f"Probability of {f'{response} = {model.success}' if model.success else 'success'}"
-        if model.family.is_binomial
-        else f"Mean {response}"
-    )
-    estimates.conditional_effects(
-        figure, table, len(names), effects.discrete_values(model, names[0]) is not None, outcome
-    )
+    if not model.family.is_binomial:
+        outcome = f"Mean {response}"
+    else:
+        outcome = f"Probability of {response} = {model.success}" if model.success else "Probability of success"
+    is_discrete = effects.discrete_values(model, names[0]) is not None
+    estimates.conditional_effects(figure, table, len(names), is_discrete, outcome)
