@@ -6,6 +6,7 @@ import subprocess
 import sys
 import tempfile
 from contextlib import chdir
+from pathlib import Path
 
 from matplotlib import pyplot
 
@@ -19,6 +20,13 @@ CASES = {
 }
 
 
+STUDY = """data = "data.csv"
+formula = "{formula}"
+models.bayes.method = "bayes"
+models.ml.method = "ml"
+"""
+
+
 def command(*arguments):
     return lambda: subprocess.run([sys.executable, "-m", "stanglm", *arguments], check=True, capture_output=True)
 
@@ -26,7 +34,9 @@ def command(*arguments):
 def timings(case, predictor):
     data = case.data()
     data.to_csv("data.csv", index=False)
+    Path("study.toml").write_text(STUDY.format(formula=case.formula))
     fit = stanglm.fit(case.formula, data, seed=1, progress=False)
+    ml = stanglm.fit_ml(case.formula, data)
     outer = min(fit._result.model.groups, key=lambda grouping: grouping.size).name
     steps = {
         "fit": lambda: fit.update(seed=2),
@@ -37,13 +47,16 @@ def timings(case, predictor):
         "predict": lambda: fit.predict(data),
         "predict, marginal": lambda: fit.predict(data, groups="marginal"),
         "predict, response": lambda: fit.predict(data, "response"),
+        "predict, ML": lambda: ml.predict(data),
         "residuals": fit.residuals,
         "conditional_effects": lambda: fit.conditional_effects(predictor),
         "marginal_effects": lambda: fit.marginal_effects(predictor),
+        "marginal_effects, ML": lambda: ml.marginal_effects(predictor),
         "ranks": lambda: fit.ranks(outer),
         "bayes_r2": fit.bayes_r2,
         "loo": fit.loo,
         "loo by group": lambda: fit.loo(outer),
+        "kfold, 2 folds": lambda: fit.kfold(2),
         "plots: trace, mixing, caterpillar, check": lambda: [
             draw().savefig("plot.png")
             for draw in (fit.plot.trace, fit.plot.mixing, fit.plot.caterpillar, fit.plot.predictive_check)
@@ -57,6 +70,12 @@ def timings(case, predictor):
         "stanglm fit --out": command("fit", "data.csv", case.formula, "--seed", "1", "--out", "out"),
         "stanglm fit --method ml": command("fit", "data.csv", case.formula, "--method", "ml"),
         "stanglm predict": command("predict", "fit.nc", "data.csv"),
+        "stanglm compare": command("compare", "fit.nc", "out/fit.nc"),
+        "stanglm table": command("table", "fit.nc"),
+        "stanglm report": command("report", "fit.nc"),
+        "stanglm code": command("code", "data.csv", case.formula),
+        "stanglm run, of both kinds of fit": command("run", "study.toml"),
+        "stanglm run, up to date": command("run", "study.toml"),
     }
     found = {name: figure(seconds(step)) for name, step in steps.items()}
     pyplot.close("all")

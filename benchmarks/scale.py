@@ -17,10 +17,10 @@ CASES = {
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
-    header("Case", "Strategy", "Seconds", "MB", "Smallest ESS", "R-hat", "Divergences", "Reruns")
+    header("Case", "Strategy", "Seconds", "MB", "Steps a draw", "Smallest ESS", "R-hat", "Divergences", "Reruns")
     for name in parser.parse_args().cases:
         (run,), memory = run_worker("stanglm", "stanglm_sampling.py", CASES[name], seeds=[1])
-        numbers = map(figure, (run["seconds"], memory, run["ess"]))
+        numbers = map(figure, (run["seconds"], memory, run["steps"], run["ess"]))
         row(name, run["strategy"], *numbers, f"{run['rhat']:.3f}", run["divergences"], run["reruns"])
 
 

@@ -107,3 +107,10 @@ def test_predictive_checks_suit_each_family(response, family):
     np.testing.assert_allclose(
         np.sort(shown), np.sort(np.bincount(DATA.a, model.y) / np.bincount(DATA.a, model.trials))
     )
+
+
+def test_latex_spells_out_the_symbols_that_pdflatex_lacks():
+    data = dataset("sleepstudy").assign(dose=["0"] * 90 + ["≥5 \N{GREEK SMALL LETTER MU}g"] * 90)
+    latex = stanglm.table(stanglm.fit_ml("Reaction ~ dose", data)).to_latex()
+    assert r"dose$\ge$5 $\mu$g" in latex
+    assert latex.isascii()

@@ -105,6 +105,12 @@ def test_folds_give_the_same_result_on_any_executor(sleep_fb):
     pd.testing.assert_frame_equal(sleep_fb.kfold(3, workers=2).pointwise, serial, check_exact=True)
 
 
+def test_rows_with_effects_of_their_own_are_scored_as_groups():
+    counts = np.random.default_rng(0).poisson(np.exp(12 + SMALL.w))
+    fit = stanglm.fit_ml("count ~ x + (1 | row)", SMALL.assign(count=counts, row=range(48)), "poisson")
+    np.testing.assert_allclose(fit.kfold(4, workers=1).pointwise.elpd, fit.kfold(4, "row", workers=1).pointwise.elpd)
+
+
 def test_a_fold_may_hold_all_of_a_levels_rows():
     fit = quick_fit("y ~ f + (1 | c)", SMALL.assign(f=np.where(SMALL.index == 0, "rare", SMALL.f)))
     assert np.isfinite(fit.kfold(3, workers=1).elpd)

@@ -47,7 +47,10 @@ def held_out(task: Task, is_held: Array, group: int | None, cores: int | None) -
     groups = tuple(coded_rows(fitted, g.Z, g.keys, g.codes) for fitted, g in zip(result.model.groups, test.groups))
     rows = replace(fitted_rows(test), groups=groups)
     predictor = Predictor(result.model, result.draws, rows, Treatment.of(test), result.seed)
-    if group is None:
+    by_row = [position for position, grouping in enumerate(task.model.groups) if grouping.size == task.model.nobs]
+    if group is None and by_row:  # an effect of the row's own is integrated out, which drawing it would do poorly
+        elpd = log_mean(group_log_likelihood(test, predictor, by_row[0]))[test.groups[by_row[0]].codes]
+    elif group is None:
         elpd = np.concatenate(predictor.map(lambda block: log_mean(row_log_likelihood(test, predictor, block))))
     else:
         elpd = log_mean(group_log_likelihood(test, predictor, group))

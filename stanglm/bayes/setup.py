@@ -11,8 +11,7 @@ from stanglm.parallel import usable_cores
 _STRUCTURES = ((), (1,), (2,), (1, 1))
 COMMON_SHAPES = (
     *(("marginal", "gaussian", depths) for depths in _STRUCTURES),
-    *(("transport", family, depths) for family in ("bernoulli", "binomial") for depths in _STRUCTURES),
-    ("transport", "poisson", (1,)),
+    *(("transport", family, depths) for family in ("bernoulli", "binomial", "poisson") for depths in _STRUCTURES),
     *(("quadrature", "bernoulli", depths) for depths in ((), (1,))),
 )
 _MOST_BUILDS_AT_ONCE = 4  # each needs about 2 GB

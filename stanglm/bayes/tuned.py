@@ -69,7 +69,7 @@ class TunedProgram(Program):
         return self.design.chains, [chain.cross_products(weights) for chain in self.design.chains], self.pilot.totals
 
     def _effects_data(self) -> dict[str, Any]:
-        data: dict[str, Any] = {"E": len(self.totals), "Zz": self.totals[:, 0], "ZX": self.totals[:, 1:]}
+        data: dict[str, Any] = {"E": len(self.totals), "ZWz": self.totals[:, 0], "ZWX": self.totals[:, 1:]}
         data["M"] = self.design.effect_count - self.first_sampled
         if self.soft:
             data |= {"R": len(self.soft[1]), "soft_directions": self.soft[0], "soft_stretch": self.soft[1]}

@@ -3,6 +3,7 @@
 import html
 import math
 import re
+import unicodedata
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,18 +18,27 @@ from stanglm.report.text import aligned
 
 FIXED, VARIANCES, FIT, SIZES = "Fixed effects", "Variance components", "Fit", "Sizes"
 SHARES = {"icc": "ICC", "marginal": "Marginal R²", "conditional": "Conditional R²"}
+_TEXT_SYMBOLS = {
+    "\\": "backslash",
+    "~": "asciitilde",
+    "^": "asciicircum",
+    "`": "asciigrave",
+    "<": "less",
+    ">": "greater",
+    "|": "bar",
+}
+# pdflatex stops at these, which are common in the names of levels.
+_MATH_SYMBOLS = {"≤": "le", "≥": "ge", "≠": "ne", "≈": "approx", "Δ": "Delta"} | {
+    unicodedata.lookup(f"greek small letter {name}"): name
+    for name in ("alpha", "beta", "gamma", "delta", "epsilon", "theta", "kappa", "mu", "sigma", "tau", "chi", "omega")
+}
 _LATEX = {
     **{character: f"\\{character}" for character in "&%$#_{}"},
-    **{"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "`": r"\textasciigrave{}"},
-    **{
-        "<": r"\textless{}",
-        ">": r"\textgreater{}",
-        "|": r"\textbar{}",
-        "[": "{[}",
-        "]": "{]}",
-        "*": "{*}",
-        "²": "$^2$",
-    },
+    **{character: f"{{{character}}}" for character in "[]*"},
+    **{character: f"\\text{name}{{}}" for character, name in _TEXT_SYMBOLS.items()},
+    **{character: f"$\\{name}$" for character, name in _MATH_SYMBOLS.items()},
+    "²": "$^2$",
+    "\N{MINUS SIGN}": "$-$",
 }
 
 

@@ -44,14 +44,16 @@ transformed parameters {
   matrix[1, 1] Lambda_2 = diag_matrix(scale_2);
 }
 model {
+  // Priors
   beta[has_normal] ~ normal(prior_normal[1], prior_normal[2]);
   scale_1 ~ gamma(prior_sd_1[3], 1 / prior_sd_1[4]);
   to_vector(z_1) ~ std_normal();
   scale_2 ~ gamma(prior_sd_2[3], 1 / prior_sd_2[4]);
   to_vector(z_2) ~ std_normal();
 
+  // Likelihood
   if (!prior_only) {
-    vector[N] alpha = offsets;
+    vector[N] alpha = offsets;  // the linear predictor, less X * beta
     matrix[J_1, 1] b_1 = z_1 * Lambda_1';
     for (k in 1:1) {
       alpha += Z_1[:, k] .* b_1[group_1, k];

@@ -23,11 +23,13 @@ parameters {
   real<lower=0> sigma;
 }
 model {
+  // Priors
   beta[has_normal] ~ normal(prior_normal[1], prior_normal[2]);
   sigma ~ exponential(prior_sigma[1]);
 
+  // Likelihood
   if (!prior_only) {
-    vector[N] alpha = offsets;
+    vector[N] alpha = offsets;  // the linear predictor, less X * beta
     y ~ normal_id_glm(X, alpha, beta, sigma);
   }
 }

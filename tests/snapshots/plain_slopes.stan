@@ -39,6 +39,7 @@ transformed parameters {
   matrix[2, 2] Lambda_1 = diag_pre_multiply(scale_1, L_1);
 }
 model {
+  // Priors
   beta[has_normal] ~ normal(prior_normal[1], prior_normal[2]);
   sigma ~ exponential(prior_sigma[1]);
   tau_1 ~ gamma(prior_sd_1[3], 1 / prior_sd_1[4]);
@@ -46,8 +47,9 @@ model {
   L_1 ~ lkj_corr_cholesky(prior_cor_1);
   to_vector(z_1) ~ std_normal();
 
+  // Likelihood
   if (!prior_only) {
-    vector[N] alpha = offsets;
+    vector[N] alpha = offsets;  // the linear predictor, less X * beta
     matrix[J_1, 2] b_1 = z_1 * Lambda_1';
     for (k in 1:2) {
       alpha += Z_1[:, k] .* b_1[group_1, k];
