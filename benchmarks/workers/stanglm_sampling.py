@@ -15,7 +15,7 @@ for seed in job["seeds"]:
     checks = fit.diagnostics()
     record = {"seconds": end - start, "since_start": end - START, "rhat": checks.table["rhat"].max()}
     record |= {"divergences": checks.divergences, "reruns": len(fit.reruns), "strategy": fit.strategy}
-    record["steps"] = fit.to_arviz().sample_stats["n_steps"].mean().item()
+    record["steps"] = fit._result.posterior.statistics["n_leapfrog"].mean()
     print(
         json.dumps(record | {"ess": fit.diagnostics(("fixed", "ran_pars", "ran_vals")).table["ess_bulk"].min()}),
         flush=True,

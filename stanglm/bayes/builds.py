@@ -58,8 +58,16 @@ def _native_settings(folder: Path) -> dict[str, str]:
     }
 
 
+def _program_settings(tools: Toolchain, folder: Path, native: bool) -> dict[str, str]:
+    settings = (_native_settings(folder) if native else {}) | {"STANCFLAGS": "--O1"}
+    if tools.is_conda_gcc:  # whose link-time optimiser generates code on all cores, and less of it
+        settings["CXXFLAGS_OPTIM"] = f"{settings.get('CXXFLAGS_OPTIM', '')} -flto=auto"
+    return settings
+
+
 def _make(children: Children, tools: Toolchain, what: str, settings: dict[str, str], *arguments: str) -> None:
     environment = {name: value for name, value in os.environ.items() if not name.startswith(_IGNORED_VARIABLES)}
+    environment["MAKE"] = tools.make  # the linker runs it too, and a conda one may not be on the path
     # With no STAN_TARGETS, make writes no dependency files into CmdStan's folder, which may be shared.
     settings = settings | {"STAN_TARGETS": ""} | ({"CXX": tools.compiler} if tools.compiler else {})
     command = [tools.make, "-s", "-C", str(tools.cmdstan), *(f"{k}={v}" for k, v in settings.items()), *arguments]
@@ -111,7 +119,8 @@ def _executable(children: Children, tools: Toolchain, code: str, notice: str) ->
     native = is_native(tools)
     folder = _folder(tools, native)
     folder.mkdir(parents=True, exist_ok=True)
-    path = folder / f"model_{digest(code)}{_SUFFIX}"
+    settings = _program_settings(tools, folder, native)
+    path = folder / f"model_{digest(code, settings)}{_SUFFIX}"
     checksum = path.with_suffix(".checksum")
     with FileLock(path.with_suffix(".lock")):
         if path.exists() and checksum.exists():
@@ -122,7 +131,6 @@ def _executable(children: Children, tools: Toolchain, code: str, notice: str) ->
         with tempfile.TemporaryDirectory(dir=folder) as scratch:
             built = Path(scratch, path.name)
             built.with_suffix(".stan").write_text(code)
-            settings = (_native_settings(folder) if native else {}) | {"STANCFLAGS": "--O1"}
             # A fresh CmdStan builds its own main.o on first use, which two builds must not do at once.
             has_runtime = native or (tools.cmdstan / "src/cmdstan/main.o").exists()
             with nullcontext() if has_runtime else FileLock(folder / "lock"):

@@ -35,6 +35,10 @@ class Toolchain:
     #: None leaves the choice to CmdStan.
     compiler: str | None
 
+    @property
+    def is_conda_gcc(self) -> bool:
+        return self.compiler is not None and self.compiler.endswith("-conda-linux-gnu-g++")
+
 
 def digest(*parts: object) -> str:
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:20]
