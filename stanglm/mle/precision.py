@@ -9,7 +9,8 @@ from scipy import linalg, sparse
 from stanglm.errors import EngineError
 from stanglm.mle.chain import ChainFactor, Entries, scale_rows
 from stanglm.mle.design import Design
-from stanglm.model.arrays import Array
+from stanglm.model.arrays import Array, blocks_of
+from stanglm.parallel import thread_map
 
 MOST_CROSSED_EFFECTS = 10_000
 MOST_COUPLING_CELLS = 300_000_000
@@ -153,7 +154,7 @@ class CrossedFactor(NestedFactor):
         corner = np.ascontiguousarray(lower)
         corner += lower.T
         np.fill_diagonal(corner, corner.diagonal() / 2)
-        return [*(-response @ corner for response in self._response), corner]
+        return [*(_by_strips(-response, corner) for response in self._response), corner]
 
     def _nested_inverse(self) -> Entries:
         inverse = self.nested.inverse()
@@ -188,6 +189,17 @@ class CrossedFactor(NestedFactor):
             effects = np.arange(level.effects.start, level.effects.stop).reshape(level.width, -1).T - self.split
             variances.append(self._crossed_inverse[-1][effects[:, :, None], effects[:, None, :]])
         return variances
+
+
+def _by_strips(left: Any, right: Array) -> Array:
+    """left @ right, for a few columns at a time. A sparse product is much faster while they fit in the cache."""
+    product = np.empty((left.shape[0], right.shape[1]))
+
+    def fill(columns: slice) -> None:
+        product[:, columns] = left @ right[:, columns]
+
+    thread_map(fill, blocks_of(right.shape[1], len(right), 2**16, least=32))
+    return product
 
 
 def _dense(matrix: Any) -> Array:
