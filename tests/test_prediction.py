@@ -190,6 +190,12 @@ def test_marginal_effects_are_average_slopes():
     assert grid.estimate[0] == pytest.approx(special.expit(fit.fixef().estimate.iloc[0] + slope * DATA.x.min()))
 
 
+def test_a_gaussian_marginal_effect_is_its_coefficient_whatever_the_origin():
+    fit = stanglm.fit_ml("y ~ x + (1 | a)", DATA.assign(y=DATA.y + 1e6))
+    found, expected = fit.marginal_effects("x").iloc[0], fit.fixef().loc["x"]
+    assert [found.estimate, found.std_error] == pytest.approx([expected.estimate, expected.std_error], rel=1e-4)
+
+
 def test_hypotheses_ranks_and_differences(sleep_fb):
     draws = sleep_fb.draws(pattern="")
     answer = sleep_fb.hypothesis("2 * Days > Intercept / 12")

@@ -134,6 +134,14 @@ def test_a_stray_value_names_its_row(tmp_path):
         stanglm.fit_ml(SLEEP, tmp_path / "d.csv")
 
 
+def test_a_spreadsheet_error_is_not_a_group(tmp_path):
+    data = dataset("sleepstudy").astype({"Subject": object})
+    data.loc[[6, 90], "Subject"] = "#REF!"
+    data.to_csv(tmp_path / "d.csv", index=False)
+    with pytest.raises(StanglmError, match="'Subject' holds the spreadsheet error #REF! in data row 7"):
+        stanglm.fit_ml(SLEEP, tmp_path / "d.csv")
+
+
 def test_a_measurement_with_a_value_label_is_not_a_factor(tmp_path):
     data = dataset("sleepstudy")
     data.loc[3, "Days"] = 99

@@ -32,9 +32,8 @@ def loo(result: BayesResult, group: str | None, refit: bool) -> Elpd:
     position = None if group is None else find_grouping(model, group)
     units = units_of(model, position)
     effective_share = result.posterior.diagnostics.table["ess_bulk"].mean() / result.parameters.count
-    score = partial(
-        _scores, efficiency=float(np.clip(effective_share, 0.05, 1)), smooths_all=len(units) <= _MOST_SMOOTHED
-    )
+    efficiency = float(np.clip(effective_share, 0.05, 1))
+    score = partial(_scores, efficiency=efficiency, smooths_all=len(units) <= _MOST_SMOOTHED)
     if position is None:
         values = np.empty((model.nobs, 3))
 
@@ -49,9 +48,8 @@ def loo(result: BayesResult, group: str | None, refit: bool) -> Elpd:
     is_refitted = np.zeros(len(units), dtype=bool)
     for unit, exact in _refits(result, position, pareto_k) if refit else ():
         elpd[unit], is_refitted[unit] = exact, True
-    pointwise = pd.DataFrame(
-        {"elpd": elpd, "pareto_k": pareto_k, "p_loo": fitted - elpd, "refitted": is_refitted}, units
-    )
+    columns = {"elpd": elpd, "pareto_k": pareto_k, "p_loo": fitted - elpd, "refitted": is_refitted}
+    pointwise = pd.DataFrame(columns, index=units)
     return Elpd("Leave one row out" if group is None else f"Leave one {group} out", pointwise, model)
 
 

@@ -71,9 +71,8 @@ def _by_delta_method(
     errors = np.sqrt(result.joint.variances(np.vstack(by_beta), sparse.vstack(by_effects, format="csr")))
     if result.estimate.separated:
         errors[:] = np.nan
-    return dict(
-        zip(_COLUMNS, [np.array(estimates), errors, *interval.of_normal(estimates, errors), np.array(estimates)])
-    )
+    centres = np.array(estimates)
+    return dict(zip(_COLUMNS, [centres, errors, *interval.of_normal(centres, errors), centres]))
 
 
 def _average_by_draw(result: Result, treatment: Treatment, scenario: _Scenario) -> Array:
@@ -83,6 +82,5 @@ def _average_by_draw(result: Result, treatment: Treatment, scenario: _Scenario) 
     examples, kinds = distinct_rows(np.column_stack([rows.X, rows.offset, *group_columns]))
     weights = np.bincount(kinds, scenario.weights)
     predictor = Predictor(result.model, result.draws, rows, treatment, result.seed)
-    return np.sum(
-        predictor.map(lambda block: weights[block] @ predictor.mean(examples[block]), len(examples), least=64), axis=0
-    )
+    sums = predictor.map(lambda block: weights[block] @ predictor.mean(examples[block]), len(examples), least=64)
+    return np.sum(sums, axis=0)

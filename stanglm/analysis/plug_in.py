@@ -51,6 +51,8 @@ class PlugIn:
 
     def weighted_sum(self, weights: Array) -> tuple[float, Array, sparse.csr_array]:
         """Of the means, with its gradients in the coefficients and in the effects, each as one row."""
-        slopes = (weights[:, None] * (self.mean(_STEP) - self.mean(-_STEP)) / (2 * _STEP)).T
+        slopes = weights[None]
+        if not self.result.model.family.has_sigma:  # a Gaussian mean's slope is one, and its size could swamp the step
+            slopes = slopes * (self.mean(_STEP) - self.mean(-_STEP)).T / (2 * _STEP)
         by_effects = sparse.csr_array(slopes) @ self._known_effects()
         return float(weights @ self.mean()[:, 0]), slopes @ self.rows.X, by_effects

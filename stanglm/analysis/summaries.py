@@ -1,7 +1,6 @@
 """Means, spreads and intervals of draws."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from scipy import special
@@ -28,7 +27,7 @@ class Interval:
         if self.kind != "central":
             raise StanglmError("A highest-density interval needs a Bayesian fit.")
 
-    def of_normal(self, centres: Any, errors: Array) -> Array:
+    def of_normal(self, centres: Array, errors: Array) -> Array:
         """(2, rows)"""
         return np.ravel(centres) + np.outer([-1, 1], errors * special.ndtri((1 + self.level) / 2))
 

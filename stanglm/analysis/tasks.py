@@ -14,6 +14,7 @@ from stanglm.bayes.settings import Settings
 from stanglm.errors import StanglmError
 from stanglm.mle.search import Options, check_options
 from stanglm.model.arrays import Array, column_units
+from stanglm.model.columns import refuse_spreadsheet_errors
 from stanglm.model.model import Model, build_model
 from stanglm.model.priors import Priors, resolve_priors
 
@@ -35,6 +36,8 @@ class Task:
     ) -> "Task":
         """Raises for wrong input, before any fitting or compiling."""
         model = build_model(formula, table, **declared)
+        for _, column in model.frame.items():
+            refuse_spreadsheet_errors(column)
         if isinstance(settings, Options):
             check_options(model, settings)
             return cls(model, settings)

@@ -13,6 +13,7 @@ from stanglm.errors import StanglmError, unknown
 FILE_ROW = "file_row"
 NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
 _MARKED_NUMBER = re.compile(r"[+-]?\d[\d.,]*\d|[+-]?\d")
+_SPREADSHEET_ERRORS = ("#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!", "#SPILL!")
 
 
 def as_frame(data: Any) -> pd.DataFrame:
@@ -104,6 +105,16 @@ def column_values(column: pd.Series) -> Any:
     if types.is_bool_dtype(column):
         return column.to_numpy(bool)
     return column.to_numpy(np.int64 if types.is_integer_dtype(column) else np.float64)
+
+
+def refuse_spreadsheet_errors(column: pd.Series) -> None:
+    """As a label, one would pool unrelated rows into a level or a group."""
+    if not types.is_numeric_dtype(column) and (is_error := column.isin(_SPREADSHEET_ERRORS)).any():
+        row = int(is_error.argmax())
+        raise StanglmError(
+            f"Column {column.name!r} holds the spreadsheet error {column.iloc[row]} in {row_name(column.index, row)}. "
+            "Correct it, or leave it blank."
+        )
 
 
 def refuse_accidental_factor(column: pd.Series) -> None:

@@ -7,15 +7,7 @@ from dataclasses import dataclass
 from formulaic.parser.types import Token
 
 from stanglm.model import limits
-from stanglm.model.formula_tree import (
-    BARS,
-    Node,
-    arguments_of,
-    error_at,
-    first_token,
-    symbol_of,
-    variable_of,
-)
+from stanglm.model.formula_tree import BARS, Node, arguments_of, error_at, first_token, symbol_of, variable_of
 from stanglm.model.syntax import Expression
 
 Term = tuple[Expression, ...]
