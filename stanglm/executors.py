@@ -2,13 +2,13 @@
 
 import tempfile
 from collections.abc import Callable, Generator, Iterator, Sequence
-from concurrent.futures import BrokenExecutor, Executor, as_completed
+from concurrent.futures import BrokenExecutor, Executor
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 from stanglm.errors import EngineError, StanglmError, require_whole
-from stanglm.parallel import usable_cores
+from stanglm.parallel import as_finished, usable_cores
 
 #: Called with the cores it may use, or None for all of its machine's. It must carry its own data.
 Job = Callable[[int | None], Any]
@@ -93,7 +93,7 @@ def _attempt(job: Job, cores: int | None) -> Any:
 def _finished(executor: Executor, jobs: dict[int, Job], cores: int | None) -> Iterator[tuple[int, Any]]:
     futures = {executor.submit(_attempt, job, cores): position for position, job in jobs.items()}
     try:
-        for future in as_completed(futures):
+        for future in as_finished(futures):
             if (error := future.exception()) is None:
                 yield futures.pop(future), future.result()
             else:

@@ -2,8 +2,8 @@
 
 import os
 import threading
-from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from functools import cache
 from typing import TypeVar
 
@@ -48,6 +48,14 @@ class _BlasLimit:
 def single_threaded_blas() -> _BlasLimit:
     """Threaded BLAS rounds differently with each count of cores, and spins while the chains need them."""
     return _BlasLimit()
+
+
+def as_finished(futures: Iterable[Future[Result]]) -> Iterator[Future[Result]]:
+    """`as_completed` in short waits: a signal that lands on another thread does not end a long one."""
+    pending = set(futures)
+    while pending:
+        finished, pending = wait(pending, timeout=0.1, return_when=FIRST_COMPLETED)
+        yield from finished
 
 
 def thread_map(function: Callable[[Item], Result], items: Iterable[Item], cores: int | None = None) -> list[Result]:

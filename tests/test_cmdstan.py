@@ -6,7 +6,9 @@ import shutil
 import signal
 import subprocess
 import sys
+import threading
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -16,9 +18,11 @@ import pytest
 import stanglm
 from stanglm.bayes import builds, toolchain
 from stanglm.bayes.engines import stanli_model
+from stanglm.bayes.processes import Children
 from stanglm.bayes.program import to_json
 from stanglm.bayes.setup import COMMON_SHAPES
 from stanglm.bayes.tuned import tuned_code
+from stanglm.cli import main
 from stanglm.model.families import find_family
 from tests.support import SLEEP, SLEEP_CSV, assert_same_posterior, dataset, program_for, quick_fit, simulated
 
@@ -118,7 +122,10 @@ def test_a_stopped_run_leaves_no_process_and_keeps_earlier_results(victim, sent,
     subprocess.run([*command, "--method", "ml"], check=True, capture_output=True)
     before = {file.name: file.read_bytes() for file in (tmp_path / "out").iterdir()}
     environment = os.environ | {"TMPDIR": str(scratch)}
-    with subprocess.Popen([*command, "--thin", "5000"], env=environment, stderr=subprocess.PIPE, text=True) as process:
+    options = {"env": environment, "stderr": subprocess.PIPE, "text": True}
+    # A shell's background job ignores SIGINT, and so would the child.
+    heed_interrupts = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    with subprocess.Popen([*command, "--thin", "5000"], preexec_fn=heed_interrupts, **options) as process:
         while not chains_under(scratch):
             assert process.poll() is None
             time.sleep(0.05)
@@ -130,6 +137,23 @@ def test_a_stopped_run_leaves_no_process_and_keeps_earlier_results(victim, sent,
     assert not chains_under(scratch)
     assert not list(scratch.iterdir())
     assert {file.name: file.read_bytes() for file in (tmp_path / "out").iterdir()} == before
+
+
+@ONE_GAUSSIAN_LEVEL
+@pytest.mark.skipif(sys.platform == "win32", reason="signals one thread")
+def test_a_signal_that_lands_on_a_chains_thread_stops_the_run(monkeypatch):
+    command = ["fit", str(SLEEP_CSV), SLEEP, "--chains", "1"]
+    assert main(command) == 0
+    run, completed = Children.run, []
+
+    def run_after_a_signal(*arguments):
+        time.sleep(0.3)  # until the main thread is waiting
+        signal.pthread_kill(threading.get_ident(), signal.SIGTERM)
+        completed.append(run(*arguments))
+
+    monkeypatch.setattr(Children, "run", run_after_a_signal)
+    assert main([*command, "--thin", "500"]) == 130
+    assert not completed
 
 
 def test_four_processes_build_once_in_a_cache_with_spaces_and_mend_it(tmp_path):

@@ -7,7 +7,7 @@ import zlib
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
 
 from filelock import FileLock
@@ -16,7 +16,7 @@ from stanglm.bayes.processes import Children
 from stanglm.bayes.toolchain import Toolchain, cache_folder, digest
 from stanglm.errors import EngineError
 from stanglm.notices import notify
-from stanglm.parallel import usable_cores
+from stanglm.parallel import as_finished, usable_cores
 
 _SUFFIX = ".exe" if os.name == "nt" else ""
 # These would change the build behind the cache's back. Even STAN_THREADS=FALSE turns threads on.
@@ -107,7 +107,9 @@ def executable(tools: Toolchain, code: str) -> Path:
 def build_all(tools: Toolchain, codes: Sequence[str], at_once: int) -> None:
     with ThreadPoolExecutor(at_once) as pool, Children() as children:
         notices = [f"Compiling common shape {number + 1} of {len(codes)}." for number in range(len(codes))]
-        list(pool.map(partial(_executable, children, tools), codes, notices))
+        building = [pool.submit(_executable, children, tools, code, notice) for code, notice in zip(codes, notices)]
+        for finished in as_finished(building):
+            finished.result()
 
 
 def built_count(tools: Toolchain) -> int:

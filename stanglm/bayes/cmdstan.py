@@ -7,7 +7,7 @@ standard output, and each chain's draws are read while the others still run.
 import os
 import tempfile
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor, as_completed
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -19,6 +19,7 @@ from stanglm.bayes.program import INIT_RADIUS, STATISTICS, Program, Run, named_c
 from stanglm.bayes.settings import Settings, Tuning
 from stanglm.errors import EngineError
 from stanglm.model.arrays import Array
+from stanglm.parallel import as_finished
 
 
 def run(
@@ -48,7 +49,7 @@ def run(
                 return _read_draws(output, settings.draws)
 
             chains = [pool.submit(run_chain, chain) for chain in range(settings.chains)]
-            for finished in as_completed(chains):
+            for finished in as_finished(chains):
                 finished.result()
     except OSError as error:
         raise EngineError(f"CmdStan could not run: {error}") from error
