@@ -36,7 +36,7 @@ class LocalStandIn(LocalCluster):
 
 def run_command(line):
     program, *arguments = shlex.split(line, comments=True)
-    if program == "make":  # these run the tests themselves, or take an hour
+    if program == "make":  # too slow here: tests/test_make.py runs them
         subprocess.run(["make", "--dry-run", *arguments], cwd=ROOT, check=True, capture_output=True)
     else:
         assert (program, main(arguments)) == ("stanglm", 0), line
@@ -72,3 +72,4 @@ if __name__ == "__main__":
         with tempfile.TemporaryDirectory() as scratch:
             page.write_text(with_fresh_output(page, Path(scratch)))
             shutil.copytree(Path(scratch, "examples/figures"), ROOT / "examples/figures", dirs_exist_ok=True)
+        print(f"Rewrote {page.relative_to(ROOT)}")

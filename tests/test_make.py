@@ -1,0 +1,66 @@
+"""Runs each `make` line of the manual in a fresh clone with an empty home folder, on its smallest case."""
+
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from stanglm.bayes.toolchain import cache_folder
+from tests.manual import PAGES
+from tests.support import ROOT
+
+pytestmark = pytest.mark.slow
+
+LINES = dict.fromkeys(line for page in PAGES for line in re.findall(r"^make .*", page.read_text(), re.MULTILINE))
+#: By target: the arguments that shorten it, and a pattern for its output.
+SMALLEST = {
+    "demo": ("", "Checks passed"),
+    "test": ("tests/test_layers.py", r"\d+ passed"),
+    "test-slow": ("tests/test_installation.py", r"\d+ passed"),
+    "lint": ("", "Success: no issues"),
+    "docs": ("", r"Rewrote README\.md"),
+    "bench": ("--models sleepstudy --seeds 1 --bambi-seeds 1", r"Geometric mean \d"),
+    "bench-ml": ("--cases gu1_laplace", r"gu1_laplace( \| -?[\d.]+){5}"),
+    "bench-scale": ("--cases gaussian-100k", r"gaussian-100k \| marginal \| \d"),
+    "bench-features": ("--cases sleepstudy", r"stanglm predict \| \d"),
+    "bench-reading": ("--rows 300", r"time stamps \| \d"),
+    "bench-first-use": ("", r"uncommon shape, with its build \| \d"),
+    "calibrate": ("--cases 'marginal nested' --simulations 100", r"marginal nested .* \| uniform"),
+}
+
+
+@pytest.fixture(scope="module")
+def make(tmp_path_factory):
+    clone, home = tmp_path_factory.mktemp("clone"), tmp_path_factory.mktemp("home") / "a hôme"
+    subprocess.run(["git", "clone", "--quiet", ROOT, clone], check=True)
+    home.mkdir()
+    unset = ("CMDSTAN", "CONDA_PREFIX", "STANGLM_CACHE", "XDG_CACHE_HOME", "VIRTUAL_ENV", "MAKEFLAGS", "ARGS")
+    environment = {name: value for name, value in os.environ.items() if name not in unset} | {"HOME": str(home)}
+
+    def run(*arguments):
+        command = ["make", *arguments, f"PYTHON={sys.executable}"]
+        done = subprocess.run(command, cwd=clone, env=environment, capture_output=True, text=True)
+        assert done.returncode == 0, done.stdout + done.stderr
+        return done.stdout + done.stderr
+
+    yield run
+    with pytest.MonkeyPatch.context() as patch:  # a path with a space puts the cache outside the home folder
+        patch.setenv("STANGLM_CACHE", str(home / ".cache/stanglm"))
+        shutil.rmtree(cache_folder())
+
+
+@pytest.mark.parametrize("line", LINES)
+def test_a_line_of_the_manual(line, make):
+    _, target, *settings = shlex.split(line, comments=True)
+    shortening, expected = SMALLEST[target]
+    given = dict(setting.split("=", 1) for setting in settings).get("ARGS", "")
+    assert re.search(expected, make(target, f"ARGS={given} {shortening}"))
+
+
+def test_a_second_demo_does_not_compile(make):
+    make("demo")
+    assert "Compiling" not in make("demo")
