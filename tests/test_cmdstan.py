@@ -142,8 +142,8 @@ def test_a_stopped_run_leaves_no_process_and_keeps_earlier_results(victim, sent,
 @ONE_GAUSSIAN_LEVEL
 @pytest.mark.skipif(sys.platform == "win32", reason="signals one thread")
 def test_a_signal_that_lands_on_a_chains_thread_stops_the_run(monkeypatch):
-    command = ["fit", str(SLEEP_CSV), SLEEP, "--chains", "1"]
-    assert main(command) == 0
+    command = ["fit", str(SLEEP_CSV), SLEEP, "--seed", "1"]
+    assert main(command) == 0  # builds the program, so the signal comes from a chain
     run, completed = Children.run, []
 
     def run_after_a_signal(*arguments):
@@ -152,7 +152,7 @@ def test_a_signal_that_lands_on_a_chains_thread_stops_the_run(monkeypatch):
         completed.append(run(*arguments))
 
     monkeypatch.setattr(Children, "run", run_after_a_signal)
-    assert main([*command, "--thin", "500"]) == 130
+    assert main([*command, "--chains", "1", "--thin", "500"]) == 130
     assert not completed
 
 
