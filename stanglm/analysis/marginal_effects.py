@@ -65,9 +65,8 @@ def marginal_effects(
 def _by_delta_method(
     result: MLResult, treatment: Treatment, scenarios: Iterable[_Scenario], interval: Interval
 ) -> Columns:
-    averages = [PlugIn(result, scenario.rows, treatment).weighted_sum(scenario.weights) for scenario in scenarios]
-    changes = [[part - first for part, first in zip(average, averages[0])] for average in averages[1:]]
-    estimates, by_beta, by_effects = zip(*changes)
+    averages = (PlugIn(result, scenario.rows, treatment).weighted_sum(scenario.weights) for scenario in scenarios)
+    estimates, by_beta, by_effects = ([other - base for other in others] for base, *others in zip(*averages))
     errors = np.sqrt(result.joint.variances(np.vstack(by_beta), sparse.vstack(by_effects, format="csr")))
     if result.estimate.separated:
         errors[:] = np.nan
