@@ -58,9 +58,16 @@ def simulated(rows=240, seed=0):
     return data
 
 
+def spreads(fit, effects):
+    """Mean absolute deviations. The MAD is too noisy for effects that pile up at zero, and the SD for long tails."""
+    draws = fit.draws(pattern="." if "ran_vals" in effects else None)
+    return (draws - draws.mean()).abs().mean().to_numpy()
+
+
 def assert_same_posterior(first, second, effects=EVERYTHING):
-    """Means and SDs agree to within Monte Carlo error, allowing for the number of parameters compared."""
+    """Means and spreads agree to within Monte Carlo error, allowing for the number of parameters compared."""
     a, b = first.tidy(effects), second.tidy(effects)
     assert a["term"].tolist() == b["term"].tolist()
     assert (np.abs(a.estimate - b.estimate) / np.hypot(a.mcse, b.mcse)).max() < 4.5
-    assert (np.abs(np.log(a.mad_sd / b.mad_sd)) / np.sqrt(2 / a.ess_tail + 2 / b.ess_tail)).max() < 4.5
+    ratios = spreads(first, effects) / spreads(second, effects)
+    assert (np.abs(np.log(ratios)) / np.sqrt(2 / a.ess_tail + 2 / b.ess_tail)).max() < 4.5
