@@ -15,15 +15,15 @@ import pandas as pd
 from scipy import stats
 
 from benchmarks.suite import header, row
-from stanglm.analysis.pointwise import row_log_likelihood
-from stanglm.analysis.posterior import named_draws
-from stanglm.analysis.predictor import Predictor, Treatment
-from stanglm.analysis.tasks import Task
-from stanglm.bayes import tuned
-from stanglm.bayes.prior_draws import draw_from_priors
-from stanglm.bayes.settings import Settings
 from stanglm.executors import Workers
+from stanglm.fitting.tasks import Task
 from stanglm.model.rows import fitted_rows
+from stanglm.prediction.predictor import Predictor, Treatment
+from stanglm.programs import tuned
+from stanglm.programs.prior_draws import draw_from_priors
+from stanglm.programs.settings import Settings
+from stanglm.summaries.posterior import named_draws
+from stanglm.validation.pointwise import row_log_likelihood
 
 DRAWS = 63
 FALSE_ALARMS = 0.01

@@ -4,11 +4,11 @@ import numpy as np
 from scipy import special
 from scipy.integrate import cumulative_simpson
 
-from stanglm.bayes.engines import stanli_model
-from stanglm.bayes.plain import PlainProgram
-from stanglm.bayes.program import to_json
-from stanglm.bayes.settings import Settings
+from stanglm.engine.engines import stanli_model
 from stanglm.model.priors import resolve_priors
+from stanglm.programs.plain import PlainProgram
+from stanglm.programs.program import to_json
+from stanglm.programs.settings import Settings
 
 SIZES = {"theta_white": "D", "beta_white": "K", "effects_white": "M"}
 

@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 
 import stanglm
-from stanglm.bayes.settings import Settings
-from stanglm.bayes.strategy import choose_program
 from stanglm.model.model import build_model
 from stanglm.model.priors import resolve_priors
+from stanglm.programs.settings import Settings
+from stanglm.programs.strategy import choose_program
 
 ROOT = Path(__file__).parents[1]
 SLEEP = "Reaction ~ Days + (Days | Subject)"

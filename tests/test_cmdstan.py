@@ -16,14 +16,14 @@ import pandas as pd
 import pytest
 
 import stanglm
-from stanglm.bayes import builds, toolchain
-from stanglm.bayes.engines import stanli_model
-from stanglm.bayes.processes import Children
-from stanglm.bayes.program import to_json
-from stanglm.bayes.setup import COMMON_SHAPES
-from stanglm.bayes.tuned import tuned_code
 from stanglm.cli import main
+from stanglm.engine import builds, toolchain
+from stanglm.engine.engines import stanli_model
+from stanglm.engine.processes import Children
+from stanglm.engine.setup import COMMON_SHAPES
 from stanglm.model.families import find_family
+from stanglm.programs.program import to_json
+from stanglm.programs.tuned import tuned_code
 from tests.support import SLEEP, SLEEP_CSV, assert_same_posterior, dataset, program_for, quick_fit, simulated
 
 DATA = simulated()
@@ -83,7 +83,7 @@ def test_the_recorded_seed_gives_the_same_draws_on_any_cores(engine):
 
 @ONE_GAUSSIAN_LEVEL
 def test_draws_do_not_depend_on_the_scratch_folder_or_the_allocators_settings(tmp_path, monkeypatch):
-    monkeypatch.setattr("stanglm.bayes.tuned.TunedProgram.digits", 17)
+    monkeypatch.setattr("stanglm.programs.tuned.TunedProgram.digits", 17)
     draws = []
     for length in (1, 20, 50, 70):
         (folder := tmp_path / ("x" * length)).mkdir()

@@ -3,7 +3,7 @@ import pytest
 
 import stanglm
 from stanglm.bayes.pinned import conditional_draws
-from stanglm.bayes.settings import Settings
+from stanglm.programs.settings import Settings
 from tests.support import GU1, dataset, quick_fit, reference, simulated
 
 DATA = simulated()

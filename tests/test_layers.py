@@ -11,17 +11,25 @@ LAYERS = [
     "seeds",
     "parallel",
     "executors",
+    "arrays",
+    "reading",
     "model",
     "mle",
+    "programs",
+    "engine",
     "bayes",
-    "analysis",
+    "fitting",
+    "prediction",
+    "validation",
+    "summaries",
+    "storage",
     "report",
     "api",
     "pipeline",
     "cli",
     "__main__",
 ]
-ONLY_IMPORTER = {"formulaic": "model", "cmdstanpy": "bayes", "stanli": "bayes"}
+ONLY_IMPORTER = {"formulaic": "model", "cmdstanpy": "engine", "stanli": "engine"}
 
 
 def imports():

@@ -9,7 +9,7 @@ import sys
 
 import pytest
 
-from stanglm.bayes.toolchain import cache_folder
+from stanglm.engine.toolchain import cache_folder
 from tests.manual import PAGES
 from tests.support import ROOT
 

@@ -9,7 +9,7 @@ from matplotlib import pyplot
 
 import stanglm
 from stanglm.api import base_fit, bayes_fit, comparing, data, ml_fit, plotting, predicting, saving
-from stanglm.bayes.settings import Settings
+from stanglm.programs.settings import Settings
 from tests.manual import BLOCK, PAGES, with_fresh_output
 from tests.support import ROOT, dataset
 

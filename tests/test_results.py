@@ -10,8 +10,8 @@ from scipy import signal
 
 import stanglm
 from stanglm.bayes import diagnostics
-from stanglm.bayes.engines import stanli_model
 from stanglm.bayes.mixing import mixing
+from stanglm.engine.engines import stanli_model
 from tests.support import EVERYTHING, ROOT, SLEEP, dataset, program_for, quick_fit, simulated
 
 DATA = simulated()

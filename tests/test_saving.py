@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import stanglm
-from stanglm.analysis.tasks import Task
+from stanglm.fitting.tasks import Task
 from tests.support import EVERYTHING, ROOT, quick_fit, simulated
 
 DATA = simulated()
@@ -83,7 +83,7 @@ def test_each_format_version_still_opens(kind):
     for path in (paths := list((ROOT / "tests/formats").glob(f"*-{kind}.nc"))):
         fit, expected = stanglm.load(path), pd.read_csv(path.with_suffix(".csv"))
         np.testing.assert_allclose([*fit.tidy(EVERYTHING).estimate, *fit.predict().estimate], expected["value"])
-    assert len(paths) == stanglm.analysis.storage.FORMAT_VERSION
+    assert len(paths) == stanglm.storage.netcdf.FORMAT_VERSION
 
 
 def test_files_that_are_not_whole_fits_are_refused(sleep_fb, tmp_path):

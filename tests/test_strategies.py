@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 from scipy import special, stats
 
-from stanglm.bayes import strategy as choosing
-from stanglm.bayes.engines import stanli_model
-from stanglm.bayes.quadrature import QuadratureProgram
-from stanglm.bayes.tiny_groups import Batch, Grid, draw_intercepts
+from stanglm.engine.engines import stanli_model
+from stanglm.programs import strategy as choosing
+from stanglm.programs.quadrature import QuadratureProgram
+from stanglm.programs.tiny_groups import Batch, Grid, draw_intercepts
 from tests.densities import Oracle
 from tests.support import GU1, assert_same_posterior, dataset, program_for, quick_fit, simulated
 

@@ -8,8 +8,8 @@ import xarray
 from scipy import stats
 
 import stanglm
-from stanglm.analysis.pointwise import group_log_likelihood
-from stanglm.analysis.prediction import Request
+from stanglm.prediction.prediction import Request
+from stanglm.validation.pointwise import group_log_likelihood
 from tests.support import GU1, dataset, quick_fit, simulated
 
 DATA = simulated()
@@ -58,7 +58,7 @@ def test_with_large_groups_loo_is_arvizs():
 def test_even_weights_need_no_smoothing(monkeypatch):
     fit = quick_fit("y ~ x + (1 | c)", DATA.assign(y=DATA.y.mask(DATA.index == 0, 110)))
     smoothed = fit.loo().pointwise
-    monkeypatch.setattr("stanglm.analysis.loo._MOST_SMOOTHED", 100)
+    monkeypatch.setattr("stanglm.validation.loo._MOST_SMOOTHED", 100)
     quick = fit.loo().pointwise
     assert quick.pareto_k.isna().mean() > 0.9
     assert quick.pareto_k[0] == smoothed.pareto_k[0]

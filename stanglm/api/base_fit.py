@@ -6,18 +6,18 @@ from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
 
 import pandas as pd
 
-from stanglm.analysis import variance
-from stanglm.analysis.results import BayesResult, MLResult
-from stanglm.analysis.storage import save_result
-from stanglm.analysis.summaries import ESTIMATE_COLUMNS, Interval
-from stanglm.analysis.tidy import effects_matrix, exponentiated, group_coefficients, tidy
 from stanglm.api.outputs import report_page
 from stanglm.api.predicting import Predictions
 from stanglm.errors import StanglmError, require_choice
 from stanglm.files import StrPath, write_whole
+from stanglm.fitting.intervals import ESTIMATE_COLUMNS, Interval
+from stanglm.fitting.results import BayesResult, MLResult
 from stanglm.model.formula import updated_formula
 from stanglm.model.labels import MAIN_EFFECTS
 from stanglm.report.text import Summary, describe, describe_html
+from stanglm.storage.netcdf import save_result
+from stanglm.summaries import variance
+from stanglm.summaries.tidy import effects_matrix, exponentiated, group_coefficients, tidy
 
 if TYPE_CHECKING:
     from stanglm.api.plotting import Plots

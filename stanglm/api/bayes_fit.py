@@ -6,25 +6,26 @@ from typing import Any
 import orjson
 import pandas as pd
 
-from stanglm.analysis import posterior, questions
-from stanglm.analysis.elpd import Elpd
-from stanglm.analysis.loo import loo
-from stanglm.analysis.prior_table import prior_table
-from stanglm.analysis.results import BayesResult
-from stanglm.analysis.summaries import Interval
-from stanglm.analysis.tasks import Task
-from stanglm.analysis.variance import bayes_r2
 from stanglm.api.base_fit import Fit
 from stanglm.api.caching import run_cached
 from stanglm.api.data import load_table
 from stanglm.bayes.diagnostics import Diagnostics, diagnose
-from stanglm.bayes.program import to_json
-from stanglm.bayes.settings import Settings
 from stanglm.errors import StanglmError, require_choice
 from stanglm.files import StrPath
+from stanglm.fitting.intervals import Interval
+from stanglm.fitting.results import BayesResult
+from stanglm.fitting.tasks import Task
 from stanglm.model.labels import MAIN_EFFECTS, labelled
+from stanglm.programs.program import to_json
+from stanglm.programs.settings import Settings
 from stanglm.report.facts import warn_if_unsound
 from stanglm.seeds import new_seed
+from stanglm.summaries import posterior
+from stanglm.summaries.hypothesis import hypothesis
+from stanglm.summaries.prior_table import prior_table
+from stanglm.summaries.variance import bayes_r2
+from stanglm.validation.elpd import Elpd
+from stanglm.validation.loo import loo
 
 
 class BayesFit(Fit[BayesResult]):
@@ -93,7 +94,7 @@ class BayesFit(Fit[BayesResult]):
         >>> print(fb.hypothesis("Days > `sd__Days[Subject]`")["probability"].round(1))
         1.0
         """
-        return questions.hypothesis(self._result, statement, Interval(level))
+        return hypothesis(self._result, statement, Interval(level))
 
     def bayes_r2(self, level: float = 0.95) -> pd.Series:
         """The share of variance that the fitted means explain, on the scale of the response.

@@ -7,21 +7,23 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from stanglm.analysis.results import Result
-from stanglm.analysis.storage import load_result, save_result
-from stanglm.analysis.tasks import Task
 from stanglm.api.provenance import inputs, record
-from stanglm.bayes.toolchain import cache_folder
+from stanglm.engine.toolchain import cache_folder
 from stanglm.errors import StanglmError
 from stanglm.files import StrPath, write_error
+from stanglm.fitting.results import Result
+from stanglm.fitting.tasks import Task
 from stanglm.notices import notify
+from stanglm.storage.netcdf import load_result, save_result
 
 
 @cache
 def _source_hash() -> str:
     """A checkout's code changes without its version number."""
     package, digest = Path(__file__).parents[1], hashlib.sha256()
-    files = [file for layer in ("model", "mle", "bayes") for file in (package / layer).rglob("*.py")]
+    files = [
+        file for layer in ("model", "mle", "programs", "engine", "bayes") for file in (package / layer).rglob("*.py")
+    ]
     templates = [file for place in (package, package.parent) for file in (place / "stan_templates").glob("*.j2")]
     for content in sorted(file.read_bytes() for file in [*files, *templates]):
         digest.update(content)

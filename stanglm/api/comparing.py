@@ -6,18 +6,18 @@ from typing import Any
 
 import pandas as pd
 
-from stanglm.analysis.comparison import likelihood_ratio_tests, require_same_rows
-from stanglm.analysis.elpd import Elpd, elpd_differences
-from stanglm.analysis.empirical_bayes import comparison_table
-from stanglm.analysis.summaries import Interval
 from stanglm.api.base_fit import Fit
 from stanglm.api.bayes_fit import BayesFit
 from stanglm.api.ml_fit import MLFit
 from stanglm.api.outputs import ml_counterpart
 from stanglm.errors import StanglmError
+from stanglm.fitting.intervals import Interval
 from stanglm.report.publication import publication_table
 from stanglm.report.table import Table
 from stanglm.report.text import describe_eb
+from stanglm.summaries.empirical_bayes import comparison_table
+from stanglm.validation.comparison import likelihood_ratio_tests, require_same_rows
+from stanglm.validation.elpd import Elpd, elpd_differences
 
 
 class EBComparison(pd.DataFrame):

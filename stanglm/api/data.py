@@ -11,8 +11,8 @@ import pandas as pd
 from stanglm.errors import StanglmError, require_choice
 from stanglm.model.columns import FILE_ROW, as_frame
 from stanglm.model.formula import parse_formula
-from stanglm.model.reading.files import read_file
-from stanglm.model.reading.options import ReadOptions
+from stanglm.reading.files import read_file
+from stanglm.reading.options import ReadOptions
 
 
 def read_table(

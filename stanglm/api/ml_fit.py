@@ -5,16 +5,16 @@ from typing import Any
 
 import pandas as pd
 
-from stanglm.analysis.empirical_bayes import conditional_density, eb_table
-from stanglm.analysis.results import MLResult
-from stanglm.analysis.tasks import Task
 from stanglm.api.base_fit import Fit
 from stanglm.api.caching import run_cached
 from stanglm.api.data import load_table
-from stanglm.bayes.settings import Settings
 from stanglm.files import StrPath
+from stanglm.fitting.results import MLResult
+from stanglm.fitting.tasks import Task
 from stanglm.mle.search import Options
+from stanglm.programs.settings import Settings
 from stanglm.report.facts import warn_if_unsound
+from stanglm.summaries.empirical_bayes import conditional_density, eb_table
 
 
 class MLFit(Fit[MLResult]):

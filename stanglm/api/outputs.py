@@ -6,18 +6,18 @@ from typing import Any
 
 import pandas as pd
 
-from stanglm.analysis.empirical_bayes import comparison_table, eb_table
-from stanglm.analysis.results import BayesResult, MLResult, Result
-from stanglm.analysis.storage import save_result
-from stanglm.analysis.summaries import Interval
-from stanglm.analysis.tidy import tidy
-from stanglm.bayes.program import Program, to_json
 from stanglm.errors import StanglmError
+from stanglm.fitting.intervals import Interval
+from stanglm.fitting.results import BayesResult, MLResult, Result
 from stanglm.mle.search import Options
 from stanglm.model.labels import ALL_EFFECTS
 from stanglm.notices import notify
+from stanglm.programs.program import Program, to_json
 from stanglm.report.facts import warn_if_unsound
 from stanglm.report.spreadsheet import to_csv
+from stanglm.storage.netcdf import save_result
+from stanglm.summaries.empirical_bayes import comparison_table, eb_table
+from stanglm.summaries.tidy import tidy
 
 PROGRAM_FILES = ("model.stan", "data.json")
 FIT_FILES = ("estimates.csv", "eb.csv", "fit.nc", "report.html", *PROGRAM_FILES)

@@ -5,15 +5,15 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
-from stanglm.analysis.posterior import draws_frame
-from stanglm.analysis.results import BayesResult, Result
-from stanglm.analysis.summaries import Interval
-from stanglm.analysis.tidy import tidy
+from stanglm.arrays import Array
 from stanglm.errors import StanglmError
+from stanglm.fitting.intervals import Interval
+from stanglm.fitting.results import BayesResult, Result
 from stanglm.model import limits
-from stanglm.model.arrays import Array
 from stanglm.model.labels import ALL_EFFECTS
 from stanglm.report.plots import chains, estimates, figures
+from stanglm.summaries.posterior import draws_frame
+from stanglm.summaries.tidy import tidy
 
 
 def drawn(draw: Callable[..., None], *arguments: Any) -> Figure:

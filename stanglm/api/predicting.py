@@ -6,17 +6,19 @@ from typing import Any
 
 import pandas as pd
 
-from stanglm.analysis import effects, prediction, questions
-from stanglm.analysis.elpd import Elpd
-from stanglm.analysis.kfold import kfold
-from stanglm.analysis.marginal_effects import marginal_effects
-from stanglm.analysis.prediction import Request
-from stanglm.analysis.predictor import Include
-from stanglm.analysis.residuals import residuals
-from stanglm.analysis.results import Result
-from stanglm.analysis.summaries import Interval
 from stanglm.api.data import load_table
 from stanglm.executors import Workers
+from stanglm.fitting.intervals import Interval
+from stanglm.fitting.results import Result
+from stanglm.prediction import prediction
+from stanglm.prediction.conditional_effects import conditional_effects
+from stanglm.prediction.marginal_effects import marginal_effects
+from stanglm.prediction.prediction import Request
+from stanglm.prediction.predictor import Include
+from stanglm.prediction.residuals import residuals
+from stanglm.summaries import ranking
+from stanglm.validation.elpd import Elpd
+from stanglm.validation.kfold import kfold
 
 
 class Predictions:
@@ -91,7 +93,7 @@ class Predictions:
         >>> ml.conditional_effects("Days", at={"Days": [0, 9]})["estimate"].round(1).tolist()
         [251.4, 345.6]
         """
-        return effects.conditional_effects(self._result, predictors, at, Request(groups=groups), Interval(level))
+        return conditional_effects(self._result, predictors, at, Request(groups=groups), Interval(level))
 
     def marginal_effects(
         self, predictor: str, values: Sequence[Any] | None = None, groups: str = "marginal", level: float = 0.95
@@ -109,7 +111,7 @@ class Predictions:
         >>> ml.ranks(term="Days").index[0]
         '308'
         """
-        return questions.ranks(self._result, group, term, Interval(level))
+        return ranking.ranks(self._result, group, term, Interval(level))
 
     def difference(
         self, first: object, second: object, group: str | None = None, term: str | None = None, level: float = 0.95
@@ -119,7 +121,7 @@ class Predictions:
         >>> print(ml.difference(308, 309, term="Days")["estimate"].round(1))
         17.8
         """
-        return questions.difference(self._result, first, second, group, term, Interval(level))
+        return ranking.difference(self._result, first, second, group, term, Interval(level))
 
     def kfold(
         self,

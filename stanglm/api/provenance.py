@@ -10,11 +10,11 @@ import numpy as np
 import pandas as pd
 
 import stanglm
-from stanglm.analysis.results import BayesResult, Result
-from stanglm.analysis.tasks import Task
-from stanglm.bayes.settings import Settings
+from stanglm.fitting.results import BayesResult, Result
+from stanglm.fitting.tasks import Task
 from stanglm.model.columns import column_values
 from stanglm.model.model import Model
+from stanglm.programs.settings import Settings
 
 
 @cache

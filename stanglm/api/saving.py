@@ -2,11 +2,11 @@
 
 from pathlib import Path
 
-from stanglm.analysis.results import BayesResult
-from stanglm.analysis.storage import load_result
 from stanglm.api.bayes_fit import BayesFit
 from stanglm.api.ml_fit import MLFit
 from stanglm.files import StrPath
+from stanglm.fitting.results import BayesResult
+from stanglm.storage.netcdf import load_result
 
 
 def load(path: StrPath) -> BayesFit | MLFit:

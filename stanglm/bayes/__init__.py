@@ -1,1 +1,1 @@
-"""From a model to posterior draws: strategy, pilot fit, Stan program, engine and checks."""
+"""Sampling a posterior, and checking the run."""

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from stanglm.arrays import Array
 from stanglm.bayes.mixing import mixing
 from stanglm.errors import counted
-from stanglm.model.arrays import Array
 from stanglm.model.labels import Labelled
 
 LARGEST_RHAT = 1.01

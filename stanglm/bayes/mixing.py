@@ -9,7 +9,7 @@ from functools import cache
 import numpy as np
 from scipy import fft, special
 
-from stanglm.model.arrays import Array, blocks_of, sorted_quantiles
+from stanglm.arrays import Array, blocks_of, sorted_quantiles
 from stanglm.parallel import thread_map
 
 MEASURES = ("mcse", "rhat", "ess_bulk", "ess_tail")

@@ -2,20 +2,20 @@
 
 import warnings
 
-from stanglm.bayes.coordinates import Coordinates
+from stanglm.arrays import Array
 from stanglm.bayes.diagnostics import diagnose
-from stanglm.bayes.engines import run_program
-from stanglm.bayes.pilot import pinned_pilot
-from stanglm.bayes.settings import Settings, Tuning
-from stanglm.bayes.tuned import TransportProgram
+from stanglm.engine.engines import run_program
 from stanglm.errors import ConvergenceWarning
 from stanglm.mle.design import Design
-from stanglm.model.arrays import Array
 from stanglm.model.labels import Labelled
 from stanglm.model.model import Model
 from stanglm.model.parameters import Parameters
 from stanglm.model.priors import resolve_priors
 from stanglm.parallel import single_threaded_blas
+from stanglm.programs.coordinates import Coordinates
+from stanglm.programs.pilot import pinned_pilot
+from stanglm.programs.settings import Settings, Tuning
+from stanglm.programs.tuned import TransportProgram
 
 
 def conditional_draws(model: Model, point: Parameters, settings: Settings) -> tuple[Array, ...]:

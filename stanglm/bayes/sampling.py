@@ -3,20 +3,20 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
+from stanglm.arrays import Array
 from stanglm.bayes.diagnostics import Diagnostics, diagnose
-from stanglm.bayes.engines import engine_version, run_program
-from stanglm.bayes.prior_draws import draw_from_priors
-from stanglm.bayes.settings import Settings, Tuning
-from stanglm.bayes.strategy import choose_program
+from stanglm.engine.engines import engine_version, run_program
 from stanglm.errors import StanglmError
 from stanglm.model import limits
-from stanglm.model.arrays import Array
 from stanglm.model.labels import labelled
 from stanglm.model.model import Model
 from stanglm.model.parameters import Parameters
 from stanglm.model.priors import Priors
 from stanglm.notices import notify
 from stanglm.parallel import single_threaded_blas
+from stanglm.programs.prior_draws import draw_from_priors
+from stanglm.programs.settings import Settings, Tuning
+from stanglm.programs.strategy import choose_program
 from stanglm.seeds import Stream, generator
 
 MOST_RERUNS = 2

@@ -9,24 +9,24 @@ from typing import Any
 import pandas as pd
 
 from stanglm import api
-from stanglm.analysis.comparison import require_same_rows
-from stanglm.analysis.summaries import Interval
 from stanglm.api.data import load_table
 from stanglm.api.folder import ResultFolder
 from stanglm.api.outputs import FIT_FILES, PROGRAM_FILES, stage_fit, stage_program
-from stanglm.bayes.settings import Settings
-from stanglm.bayes.strategy import choose_program
 from stanglm.cli import DONE, ENGINE_FAILED, NOT_CONVERGED
 from stanglm.errors import StanglmError
 from stanglm.executors import Workers
+from stanglm.fitting.intervals import Interval
 from stanglm.model.model import build_model
 from stanglm.model.priors import resolve_priors
-from stanglm.model.reading.options import ReadOptions
 from stanglm.notices import notify
 from stanglm.pipeline.study import run_study
+from stanglm.programs.settings import Settings
+from stanglm.programs.strategy import choose_program
+from stanglm.reading.options import ReadOptions
 from stanglm.report.facts import verdicts
 from stanglm.report.spreadsheet import prediction_csv
 from stanglm.report.text import aligned, describe, p_value
+from stanglm.validation.comparison import require_same_rows
 
 _HARMLESS_TO_ML = ("seed", "cores", "progress")
 _REPORT_MARK = b'<meta name="generator" content="stanglm">'
@@ -160,7 +160,7 @@ def run(analysis: str, out: str | None = None, **workers: Any) -> int:
 
 
 def setup(build: bool = True) -> int:
-    from stanglm.bayes.setup import set_up
+    from stanglm.engine.setup import set_up
 
     for name, finding in set_up(build).items():
         print(f"{name + ':':10}{finding}")

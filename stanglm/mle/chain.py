@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from stanglm.model.arrays import Array, slices
+from stanglm.arrays import Array, slices
 from stanglm.model.groups import Grouping
 
 #: Entry [k][a] of a symmetric or triangular matrix, for a >= k: (groups of column k, draws).

@@ -4,11 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from stanglm.arrays import Array
 from stanglm.mle.design import Design
 from stanglm.mle.laplace import LaplaceLikelihood
 from stanglm.mle.nodes import Nodes, add_nodes, fewest_nodes, is_affordable
 from stanglm.mle.quadrature import QuadratureLikelihood
-from stanglm.model.arrays import Array
 from stanglm.model.model import Model
 from stanglm.model.parameters import Parameters
 

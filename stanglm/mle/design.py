@@ -7,9 +7,9 @@ from functools import cached_property
 import numpy as np
 from scipy import linalg, sparse
 
+from stanglm.arrays import Array, slices, weighted_moments
 from stanglm.errors import StanglmError
 from stanglm.mle.chain import Chain, Level, levels_of, rows_matrix
-from stanglm.model.arrays import Array, slices, weighted_moments
 from stanglm.model.model import Model
 from stanglm.model.parameters import Parameters
 

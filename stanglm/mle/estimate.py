@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from stanglm.arrays import Array
 from stanglm.errors import EngineError
 from stanglm.mle.design import Design
 from stanglm.mle.objective import Objective
@@ -11,7 +12,6 @@ from stanglm.mle.optimise import Evaluation
 from stanglm.mle.search import Found, Options, search
 from stanglm.mle.separation import separated_directions
 from stanglm.mle.uncertainty import uncertainty
-from stanglm.model.arrays import Array
 from stanglm.model.labels import labelled
 from stanglm.model.model import Model
 from stanglm.model.parameters import Parameters

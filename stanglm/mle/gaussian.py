@@ -2,11 +2,11 @@
 
 import numpy as np
 
+from stanglm.arrays import Array
 from stanglm.mle.chain import scale_rows
 from stanglm.mle.design import Design
 from stanglm.mle.point import Point
 from stanglm.mle.precision import Factor, Information
-from stanglm.model.arrays import Array
 
 
 class GaussianLikelihood:

@@ -5,11 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from stanglm.arrays import Array, blocks_of
 from stanglm.mle.chain import Chain, ChainFactor, levels_of, rows_matrix
 from stanglm.mle.design import Design
 from stanglm.mle.nodes import Nodes, add_nodes, fewest_nodes, is_affordable
 from stanglm.mle.quadrature import QuadratureLikelihood, node_count
-from stanglm.model.arrays import Array, blocks_of
 from stanglm.model.model import Model
 from stanglm.model.parameters import Parameters
 from stanglm.parallel import thread_map

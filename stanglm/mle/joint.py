@@ -3,9 +3,9 @@
 import numpy as np
 from scipy import sparse
 
+from stanglm.arrays import Array, blocks_of
 from stanglm.mle.design import Design
 from stanglm.mle.precision import Information
-from stanglm.model.arrays import Array, blocks_of
 from stanglm.model.model import Model
 from stanglm.model.parameters import Parameters
 from stanglm.parallel import thread_map

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from stanglm.arrays import Array
 from stanglm.mle.design import Design
 from stanglm.mle.point import Point
 from stanglm.mle.precision import Factor, Information
-from stanglm.model.arrays import Array
 
 _SAFE_STEP = 0.3  # in the linear predictor; Newton's method cannot overshoot by much within it
 

@@ -2,12 +2,12 @@
 
 import numpy as np
 
+from stanglm.arrays import Array
 from stanglm.mle.design import Design
 from stanglm.mle.gaussian import GaussianLikelihood
 from stanglm.mle.laplace import LaplaceLikelihood
 from stanglm.mle.optimise import Evaluation, curvature_at, maximise
 from stanglm.mle.start import starting_beta, starting_sds
-from stanglm.model.arrays import Array
 
 TOLERANCE = 1e-9
 _NEAR_ZERO = 0.03

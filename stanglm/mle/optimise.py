@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from stanglm.arrays import Array
 from stanglm.mle.point import Point
-from stanglm.model.arrays import Array
 
 _LONGEST_STEP = 1.5
 

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
+from stanglm.arrays import Array
 from stanglm.mle.precision import Factor
-from stanglm.model.arrays import Array
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from scipy import linalg, sparse
 
+from stanglm.arrays import Array, blocks_of
 from stanglm.errors import EngineError
 from stanglm.mle.chain import ChainFactor, Entries, scale_rows
 from stanglm.mle.design import Design
-from stanglm.model.arrays import Array, blocks_of
 from stanglm.parallel import thread_map
 
 MOST_CROSSED_EFFECTS = 10_000

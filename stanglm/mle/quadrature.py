@@ -13,10 +13,10 @@ from itertools import product
 import numpy as np
 from scipy import special
 
+from stanglm.arrays import Array, blocks_of
 from stanglm.mle.design import Design
 from stanglm.mle.laplace import Integral, LaplaceLikelihood, Modes
 from stanglm.mle.precision import NestedFactor
-from stanglm.model.arrays import Array, blocks_of
 
 
 def normal_rule(nodes: int) -> tuple[Array, Array]:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from stanglm.arrays import Array
 from stanglm.errors import EngineError, StanglmError, require_choice, require_whole
 from stanglm.mle.design import Design
 from stanglm.mle.gaussian import GaussianLikelihood
@@ -13,7 +14,6 @@ from stanglm.mle.objective import TOLERANCE, Objective
 from stanglm.mle.optimise import Evaluation
 from stanglm.mle.quadrature import QuadratureLikelihood, node_count
 from stanglm.mle.start import starting_beta
-from stanglm.model.arrays import Array
 from stanglm.model.model import Model
 
 _LOGLIK_TOLERANCE = 0.002

@@ -3,8 +3,8 @@
 import numpy as np
 from scipy import linalg, sparse
 
+from stanglm.arrays import Array
 from stanglm.mle.design import Design
-from stanglm.model.arrays import Array
 
 
 def separated_directions(design: Design, weights: Array) -> Array:

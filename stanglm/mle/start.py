@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from stanglm.arrays import Array
 from stanglm.mle.design import Design
 from stanglm.mle.gaussian import GaussianLikelihood
 from stanglm.mle.laplace import LaplaceLikelihood
-from stanglm.model.arrays import Array
 
 
 def base_likelihood(design: Design) -> GaussianLikelihood | LaplaceLikelihood:

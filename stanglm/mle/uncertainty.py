@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import linalg
 
+from stanglm.arrays import Array
 from stanglm.mle.gaussian import GaussianLikelihood
 from stanglm.mle.objective import Objective
 from stanglm.mle.optimise import Evaluation, curvature_at
-from stanglm.model.arrays import Array
 
 
 @dataclass(frozen=True, eq=False)

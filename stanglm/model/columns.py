@@ -9,9 +9,9 @@ import pandas as pd
 from pandas.api import types
 
 from stanglm.errors import StanglmError, unknown
+from stanglm.reading.numbers import NUMBER
 
 FILE_ROW = "file_row"
-NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
 _MARKED_NUMBER = re.compile(r"[+-]?\d[\d.,]*\d|[+-]?\d")
 _SPREADSHEET_ERRORS = ("#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!", "#SPILL!")
 

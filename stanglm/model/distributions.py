@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass
 
 from stanglm.errors import StanglmError, unknown
-from stanglm.model.columns import NUMBER
+from stanglm.reading.numbers import NUMBER
 
 PARAMETERS = {
     "normal": ("location", "scale"),

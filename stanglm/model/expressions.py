@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from stanglm.arrays import Array
 from stanglm.errors import StanglmError, unknown
-from stanglm.model.arrays import Array
 from stanglm.model.columns import column_values, row_name
 from stanglm.model.functions import (
     FUNCTIONS,

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import special
 
+from stanglm.arrays import Array, weighted_moments
 from stanglm.errors import StanglmError, listing, require_choice
-from stanglm.model.arrays import Array, weighted_moments
 
 Derivatives = tuple[Array, Array, Array]
 

@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 from formulaic.transforms import basis_spline, poly, scale
 
+from stanglm.arrays import Array
 from stanglm.errors import StanglmError, listing, require_whole
 from stanglm.model import limits
-from stanglm.model.arrays import Array
 from stanglm.model.columns import as_labels, label_of, with_reference
 
 #: An array of numbers or logicals, or a pandas Categorical of labels.

@@ -8,9 +8,9 @@ from itertools import combinations
 import numpy as np
 import pandas as pd
 
+from stanglm.arrays import Array, column_units, slices, weighted_moments
 from stanglm.errors import StanglmError
 from stanglm.model import limits
-from stanglm.model.arrays import Array, column_units, slices, weighted_moments
 from stanglm.model.columns import as_labels
 from stanglm.model.expressions import Evaluator
 from stanglm.model.matrices import INTERCEPT, Encoding, encode

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from stanglm.arrays import Array
 from stanglm.errors import require_choice
-from stanglm.model.arrays import Array
 from stanglm.model.model import Model
 from stanglm.model.parameters import Parameters
 

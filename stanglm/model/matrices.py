@@ -8,9 +8,9 @@ from itertools import product
 import numpy as np
 import pandas as pd
 
+from stanglm.arrays import Array, slices
 from stanglm.errors import StanglmError, listing
 from stanglm.model import limits
-from stanglm.model.arrays import Array, slices
 from stanglm.model.columns import as_labels, row_name
 from stanglm.model.expressions import Evaluator
 from stanglm.model.syntax import Expression

@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
+from stanglm.arrays import Array, weighted_moments
 from stanglm.errors import StanglmError, unknown
 from stanglm.model import limits
-from stanglm.model.arrays import Array, weighted_moments
 from stanglm.model.columns import as_labels, refuse_accidental_factor, select_columns, with_reference
 from stanglm.model.expressions import OVERRIDABLE_CONSTANTS, Evaluator, State
 from stanglm.model.families import Family

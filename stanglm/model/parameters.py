@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from stanglm.model.arrays import Array
+from stanglm.arrays import Array
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from stanglm.arrays import Array, column_units
 from stanglm.errors import StanglmError, listing, unknown
-from stanglm.model.arrays import Array, column_units
 from stanglm.model.distributions import Distribution, parse_distribution
 from stanglm.model.groups import Grouping
 from stanglm.model.matrices import INTERCEPT

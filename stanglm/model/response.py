@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from stanglm.arrays import Array
 from stanglm.errors import StanglmError, listing, unknown
-from stanglm.model.arrays import Array
 from stanglm.model.columns import as_labels, label_of, row_name
 from stanglm.model.expressions import Evaluator
 from stanglm.model.families import Family, family_for, find_family

@@ -6,14 +6,15 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from stanglm.arrays import Array
 from stanglm.errors import StanglmError
-from stanglm.model.arrays import Array
-from stanglm.model.columns import NUMBER, as_labels
+from stanglm.model.columns import as_labels
 from stanglm.model.expressions import Evaluator
 from stanglm.model.formula import Formula
 from stanglm.model.groups import Grouping, Key, group_keys
 from stanglm.model.model import Model, formula_columns, total_offset
 from stanglm.model.response import whole_numbers
+from stanglm.reading.numbers import NUMBER
 
 
 @dataclass(frozen=True, eq=False)

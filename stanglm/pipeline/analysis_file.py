@@ -9,19 +9,19 @@ from typing import Any
 
 import pandas as pd
 
-from stanglm.analysis.comparison import require_same_rows
-from stanglm.analysis.prediction import Request
-from stanglm.analysis.summaries import Interval
-from stanglm.analysis.tasks import Task
 from stanglm.api.data import load_table
-from stanglm.bayes.settings import Settings
 from stanglm.errors import StanglmError, counted, require_choice
+from stanglm.fitting.intervals import Interval
+from stanglm.fitting.tasks import Task
 from stanglm.mle.search import Options
 from stanglm.model.columns import as_labels, select_columns
 from stanglm.model.lookup import find_grouping
-from stanglm.model.reading.options import ReadOptions
 from stanglm.notices import notify
 from stanglm.pipeline.plan import Comparison, Plan, PlannedFit, Prediction
+from stanglm.prediction.prediction import Request
+from stanglm.programs.settings import Settings
+from stanglm.reading.options import ReadOptions
+from stanglm.validation.comparison import require_same_rows
 
 DEFAULT_SEED = 1
 _SOURCE = {"data": str, "sep": str, "decimal": str, "missing": list | str, "sheet": str}

@@ -7,13 +7,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from stanglm.analysis.tasks import Task
 from stanglm.api.caching import task_key
 from stanglm.api.folder import ResultFolder
 from stanglm.api.outputs import FIT_FILES, stage_fit
 from stanglm.api.provenance import record
 from stanglm.errors import StanglmError
 from stanglm.executors import Workers
+from stanglm.fitting.tasks import Task
 from stanglm.notices import notify
 from stanglm.pipeline.plan import Plan, PlannedFit
 

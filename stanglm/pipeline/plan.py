@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pandas as pd
 
-from stanglm.analysis.prediction import Request
-from stanglm.analysis.summaries import Interval
-from stanglm.analysis.tasks import Task
+from stanglm.fitting.intervals import Interval
+from stanglm.fitting.tasks import Task
+from stanglm.prediction.prediction import Request
 
 
 @dataclass(frozen=True, eq=False)

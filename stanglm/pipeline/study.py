@@ -12,17 +12,17 @@ from typing import Any
 import pandas as pd
 
 from stanglm import api
-from stanglm.analysis.prediction import predict
-from stanglm.analysis.summaries import Interval
 from stanglm.api.folder import ResultFolder
 from stanglm.api.provenance import versions
 from stanglm.errors import StanglmError
 from stanglm.executors import Workers
+from stanglm.fitting.intervals import Interval
 from stanglm.notices import notify
 from stanglm.parallel import single_threaded_blas
 from stanglm.pipeline.analysis_file import read_plan
 from stanglm.pipeline.fitting import folder_of, update_fits
 from stanglm.pipeline.plan import Comparison, Plan, PlannedFit, Prediction
+from stanglm.prediction.prediction import predict
 from stanglm.report.facts import facts, verdicts
 from stanglm.report.publication import publication_table
 from stanglm.report.spreadsheet import prediction_csv, to_csv

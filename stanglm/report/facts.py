@@ -3,8 +3,8 @@
 import warnings
 from itertools import combinations
 
-from stanglm.analysis.results import BayesResult, MLResult, Result
 from stanglm.errors import ConvergenceWarning, counted
+from stanglm.fitting.results import BayesResult, MLResult, Result
 from stanglm.model.model import Model
 
 

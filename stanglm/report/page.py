@@ -10,16 +10,16 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from stanglm.analysis.posterior import named_draws
-from stanglm.analysis.prior_table import prior_table
-from stanglm.analysis.results import BayesResult, Result
-from stanglm.analysis.summaries import Interval
-from stanglm.model.arrays import Array
+from stanglm.arrays import Array
+from stanglm.fitting.intervals import Interval
+from stanglm.fitting.results import BayesResult, Result
 from stanglm.model.labels import MAIN_EFFECTS
 from stanglm.report.facts import facts, title, verdicts
 from stanglm.report.plots import chains, empirical_bayes, estimates, figures
 from stanglm.report.plots.style import density
 from stanglm.report.text import describe_eb, formatted, headings, shown_columns
+from stanglm.summaries.posterior import named_draws
+from stanglm.summaries.prior_table import prior_table
 
 _MOST_EFFECT_ROWS = 5000
 _MOST_PANELS = 9

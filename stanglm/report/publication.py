@@ -5,14 +5,14 @@ from collections.abc import Mapping
 
 import pandas as pd
 
-from stanglm.analysis.results import MLResult, Result
-from stanglm.analysis.summaries import Interval
-from stanglm.analysis.tidy import exponentiated, tidy
-from stanglm.analysis.variance import shares
 from stanglm.errors import require_whole
+from stanglm.fitting.intervals import Interval
+from stanglm.fitting.results import MLResult, Result
 from stanglm.model.labels import MAIN_EFFECTS
 from stanglm.report.facts import verdicts
 from stanglm.report.table import FIT, FIXED, SHARES, SIZES, VARIANCES, Table
+from stanglm.summaries.tidy import exponentiated, tidy
+from stanglm.summaries.variance import shares
 
 
 def publication_table(

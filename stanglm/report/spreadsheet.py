@@ -4,7 +4,8 @@ import re
 
 import pandas as pd
 
-from stanglm.model.columns import FILE_ROW, NUMBER
+from stanglm.model.columns import FILE_ROW
+from stanglm.reading.numbers import NUMBER
 
 
 def as_text(cell: object) -> object:

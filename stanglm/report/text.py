@@ -9,13 +9,13 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from stanglm.analysis.empirical_bayes import differences
-from stanglm.analysis.results import BayesResult, Result
-from stanglm.analysis.summaries import ESTIMATE_COLUMNS, Interval
-from stanglm.analysis.tidy import tidy
 from stanglm.bayes.mixing import MEASURES
+from stanglm.fitting.intervals import ESTIMATE_COLUMNS, Interval
+from stanglm.fitting.results import BayesResult, Result
 from stanglm.model.labels import MAIN_EFFECTS
 from stanglm.report.facts import facts, title, verdicts
+from stanglm.summaries.empirical_bayes import differences
+from stanglm.summaries.tidy import tidy
 
 _WIDTH = 110
 

@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
+from stanglm.arrays import Array
 from stanglm.bayes.diagnostics import LARGEST_RHAT, SMALLEST_ESS
-from stanglm.model.arrays import Array
 from stanglm.report.plots.style import BLUE, COLOURS, GREY, ORANGE, density, panels, title
 
 _KINDS = {"fixed": "coefficients", "ran_pars": "SDs and correlations", "ran_vals": "group effects"}

@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from stanglm.model.arrays import Array
+from stanglm.arrays import Array
 from stanglm.model.groups import Grouping
 from stanglm.model.model import Model
 from stanglm.report.plots.style import BLUE, INK, density, legend, panels, text

@@ -5,7 +5,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 from scipy import special
 
-from stanglm.model.arrays import Array
+from stanglm.arrays import Array
 from stanglm.report.plots.style import BLUE, GREEN, GREY, ORANGE, density, legend, panels, title
 
 

@@ -6,17 +6,17 @@ from typing import Any
 import pandas as pd
 from matplotlib.figure import Figure
 
-from stanglm.analysis import effects
-from stanglm.analysis.empirical_bayes import conditional_density
-from stanglm.analysis.prediction import Request, prediction_draws
-from stanglm.analysis.predictor import Predictor, Treatment
-from stanglm.analysis.results import MLResult, Result
-from stanglm.analysis.summaries import Interval
-from stanglm.analysis.tidy import tidy
 from stanglm.errors import StanglmError
+from stanglm.fitting.intervals import Interval
+from stanglm.fitting.results import MLResult, Result
 from stanglm.model.lookup import find_column, find_grouping, find_level
 from stanglm.model.rows import fitted_rows
+from stanglm.prediction import conditional_effects as effects
+from stanglm.prediction.prediction import Request, prediction_draws
+from stanglm.prediction.predictor import Predictor, Treatment
 from stanglm.report.plots import checks, empirical_bayes, estimates
+from stanglm.summaries.empirical_bayes import conditional_density
+from stanglm.summaries.tidy import tidy
 
 _SIMULATED_CELLS = 20_000_000
 

@@ -1,0 +1,105 @@
+"""Runs a built program's chains in CmdStan, one process each.
+
+cmdstanpy composes the commands. The processes are run here, so that an interrupt stops them, progress stays off
+standard output, and each chain's draws are read while the others still run.
+"""
+
+import os
+import tempfile
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import orjson
+from cmdstanpy.cmdstan_args import CmdStanArgs, SamplerArgs
+
+from stanglm.arrays import Array
+from stanglm.engine.processes import Children
+from stanglm.errors import EngineError
+from stanglm.parallel import as_finished
+from stanglm.programs.program import INIT_RADIUS, STATISTICS, Program, Run, named_columns, to_json
+from stanglm.programs.settings import Settings, Tuning
+
+
+def run(
+    executable: Path,
+    program: Program,
+    settings: Settings,
+    tuning: Tuning,
+    cores: int,
+    report: Callable[[int, str], None],
+) -> Run:
+    # The layout of CmdStan's heap decides the rounding of its vectorised sums, and so the draws. To keep it the same
+    # everywhere, the chains get bare file names, and none of the allocator's settings, which Dask sets.
+    environment = {key: value for key, value in os.environ.items() if not key.startswith(("MALLOC_", "GLIBC_TUNABLES"))}
+    try:
+        # Leaving in this order kills the chains before their threads are awaited.
+        with (
+            tempfile.TemporaryDirectory(prefix="stanglm-") as name,
+            ThreadPoolExecutor(cores) as pool,
+            Children() as children,
+        ):
+            arguments = _arguments(executable, program, settings, tuning, Path(name))
+
+            def run_chain(chain: int) -> tuple[list[str], Array]:
+                output = Path(name, f"chain{chain}.csv")
+                command = [part.replace(name + os.sep, "") for part in arguments.compose_command(chain, str(output))]
+                children.run(f"Chain {chain + 1}", command, lambda line: report(chain, line), environment, name)
+                return _read_draws(output, settings.draws)
+
+            chains = [pool.submit(run_chain, chain) for chain in range(settings.chains)]
+            for finished in as_finished(chains):
+                finished.result()
+    except OSError as error:
+        raise EngineError(f"CmdStan could not run: {error}") from error
+    columns = named_columns(chains[0].result()[0], np.vstack([chain.result()[1] for chain in chains]).T)
+    return Run(columns, {name: columns[f"{name}__"].reshape(settings.chains, -1) for name in STATISTICS})
+
+
+def _arguments(executable: Path, program: Program, settings: Settings, tuning: Tuning, folder: Path) -> CmdStanArgs:
+    def written(name: str, content: dict[str, object]) -> str:
+        (folder / name).write_bytes(to_json(content))
+        return str(folder / name)
+
+    # Stan's windows, shortened in proportion. If they overran the warm-up, the metric would never be adapted.
+    first, window, last = (min(most, int(share * tuning.warmup)) for most, share in ((75, 0.15), (40, 0.2), (50, 0.25)))
+    sampler = SamplerArgs(
+        iter_warmup=tuning.warmup,
+        iter_sampling=settings.draws * tuning.thin,
+        thin=tuning.thin,
+        max_treedepth=tuning.max_treedepth,
+        adapt_delta=tuning.adapt_delta,
+        adapt_init_phase=first,
+        adapt_metric_window=window,
+        adapt_step_size=last,
+    )
+    inits = program.inits(settings)
+    return CmdStanArgs(
+        executable.stem,
+        str(executable),
+        list(range(1, settings.chains + 1)),
+        sampler,
+        data=written("data.json", program.data),
+        seed=settings.seed,
+        inits=[written(f"init{chain}.json", start) for chain, start in enumerate(inits)] if inits else INIT_RADIUS,
+        sig_figs=program.digits,
+        refresh=25,
+    )
+
+
+def _read_draws(path: Path, count: int) -> tuple[list[str], Array]:
+    with path.open("rb") as file:
+        lines = (line for line in file if not line.startswith(b"#"))
+        names = next(lines, b"").decode().strip().split(",")
+        draws = np.empty((count, len(names)))
+        try:
+            for row, line in zip(draws, lines, strict=True):
+                row[:] = orjson.loads(b"[%s]" % line)  # much the fastest parser of numbers at hand
+        except ValueError:
+            raise EngineError(
+                f"A chain's output is incomplete or not finite. Is the disk that holds {path.parents[1]} full, "
+                "or does a flat prior leave a parameter unbounded?"
+            ) from None
+    path.unlink()
+    return names, draws

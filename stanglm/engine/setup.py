@@ -1,0 +1,34 @@
+"""Pays ahead of time for what a first fit would wait on."""
+
+from stanglm.engine import builds
+from stanglm.engine.toolchain import cache_folder, find_toolchain
+from stanglm.errors import counted
+from stanglm.model.families import find_family
+from stanglm.parallel import usable_cores
+from stanglm.programs.tuned import tuned_code
+
+#: No group term, one factor, two nested factors and two crossed ones.
+_STRUCTURES = ((), (1,), (2,), (1, 1))
+COMMON_SHAPES = (
+    *(("marginal", "gaussian", depths) for depths in _STRUCTURES),
+    *(("transport", family, depths) for family in ("bernoulli", "binomial", "poisson") for depths in _STRUCTURES),
+    *(("quadrature", "bernoulli", depths) for depths in ((), (1,))),
+)
+_MOST_BUILDS_AT_ONCE = 4  # each needs about 2 GB
+
+
+def set_up(build: bool) -> dict[str, str]:
+    """What was found, for people."""
+    tools = find_toolchain()
+    if build:
+        builds.prepare_native(tools)
+        codes = [tuned_code(strategy, find_family(family), depths) for strategy, family, depths in COMMON_SHAPES]
+        builds.build_all(tools, codes, min(usable_cores(), _MOST_BUILDS_AT_ONCE))
+    return {
+        "CmdStan": f"{tools.version} in {tools.cmdstan} ({tools.origin})",
+        "compiler": tools.compiler or "CmdStan's default",
+        "cache": str(cache_folder()),
+        "programs": f"{counted(builds.built_count(tools), 'shape')} built "
+        + ("for this processor" if builds.is_native(tools) else "with CmdStan's stock flags"),
+        "cores": str(usable_cores()),
+    }

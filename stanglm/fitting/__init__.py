@@ -1,0 +1,1 @@
+"""Fits that are ready to run, and their results."""

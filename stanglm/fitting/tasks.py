@@ -1,0 +1,77 @@
+"""A fit that is checked and ready to run, here or on another machine."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from stanglm.arrays import Array, column_units
+from stanglm.bayes.sampling import check_feasible, sample
+from stanglm.engine.engines import engine_version
+from stanglm.errors import StanglmError
+from stanglm.fitting.results import BayesResult, MLResult, Result
+from stanglm.mle.search import Options, check_options
+from stanglm.model.columns import refuse_spreadsheet_errors
+from stanglm.model.model import Model, build_model
+from stanglm.model.priors import Priors, resolve_priors
+from stanglm.programs.settings import Settings
+
+
+@dataclass(frozen=True, eq=False)
+class Task:
+    model: Model
+    settings: Settings | Options
+    priors: Priors | None = None
+
+    @classmethod
+    def checked(
+        cls,
+        formula: str,
+        table: pd.DataFrame,
+        settings: Settings | Options,
+        priors: Mapping[str, str] | None = None,
+        **declared: Any,
+    ) -> "Task":
+        """Raises for wrong input, before any fitting or compiling."""
+        model = build_model(formula, table, **declared)
+        for _, column in model.frame.items():
+            refuse_spreadsheet_errors(column)
+        if isinstance(settings, Options):
+            check_options(model, settings)
+            return cls(model, settings)
+        resolved = resolve_priors(model, priors)
+        check_feasible(model, resolved, settings)
+        return cls(model, settings, resolved)
+
+    @classmethod
+    def of(cls, result: Result) -> "Task":
+        if isinstance(result, BayesResult):
+            return cls(result.model, replace(result.settings, progress=False), result.priors)
+        return cls(result.model, result.options)
+
+    def run(self, cores: int | None = None) -> Result:
+        if isinstance(self.settings, Options):
+            return MLResult.fitted(self.model, self.settings)
+        assert self.priors is not None
+        settings = replace(self.settings, cores=cores or self.settings.cores)
+        return BayesResult(self.model, self.priors, self.settings, sample(self.model, self.priors, settings))
+
+    def engine_version(self) -> str | None:
+        """Of the engine that would run it on this machine."""
+        if isinstance(self.settings, Options) or self.settings.draws_directly:
+            return None
+        return engine_version(self.settings.engine)
+
+    def on_rows(self, rows: Array) -> "Task":
+        """The same columns and priors, for fewer rows."""
+        model = self.model.subset(rows)
+        if np.linalg.matrix_rank((model.X - model.centre) / column_units(model.X, model.trials)) == model.X.shape[1]:
+            return replace(self, model=model)
+        if isinstance(self.settings, Options):
+            raise StanglmError(
+                "Without one of the folds, some coefficient has no data. Use more folds, or a Bayesian fit."
+            )
+        # Only its prior speaks to some coefficient, and the pilot fit needs data for all.
+        return replace(self, model=model, settings=replace(self.settings, strategy="plain"))

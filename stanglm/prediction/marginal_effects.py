@@ -1,0 +1,85 @@
+"""Slopes and contrasts on the scale of the mean, averaged over the fitted rows."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from stanglm.arrays import Array, distinct_rows
+from stanglm.errors import StanglmError
+from stanglm.fitting.intervals import ESTIMATE_COLUMNS, Columns, Interval, summarise_draws
+from stanglm.fitting.results import MLResult, Result
+from stanglm.model.columns import label_of
+from stanglm.model.rows import Rows
+from stanglm.prediction.conditional_effects import discrete_values
+from stanglm.prediction.plug_in import PlugIn
+from stanglm.prediction.prediction import Request
+from stanglm.prediction.predictor import Predictor, Treatment
+
+_COLUMNS = [*ESTIMATE_COLUMNS, "median"]
+
+
+@dataclass(frozen=True, eq=False)
+class _Scenario:
+    """The fitted rows with one predictor changed, and each row's weight in the average."""
+
+    rows: Rows
+    weights: Array
+
+
+def marginal_effects(
+    result: Result, name: str, values: Sequence[Any] | None, request: Request, interval: Interval
+) -> pd.DataFrame:
+    """From the first of `values` to each other, or per unit."""
+    model, levels = result.model, discrete_values(result.model, name)
+    values = levels if values is None else list(values)
+    scale: Array | float = 1.0
+    if values is None:
+        # Steps in proportion keep a positive predictor positive, as log() needs.
+        column = model.frame[name].astype(float)
+        step = 1e-5 * np.minimum(column.std(), column.abs().mask(column == 0, np.inf))
+        values, contrasts = [column - step * (column != 0), column + step], ["per unit"]
+        scale = 1 / (values[1] - values[0]).to_numpy()
+    elif len(values) < 2:
+        raise StanglmError(f"A contrast needs at least two values of {name}.")
+    else:
+        contrasts = [f"{label_of(value)} - {label_of(values[0])}" for value in values[1:]]
+
+    def scenario(value: Any) -> _Scenario:
+        frame = model.frame.copy()
+        frame[name] = value
+        return _Scenario(request.rows(model, frame)[0], model.trials / model.trials.sum() * scale)
+
+    treatment, scenarios = request.rows(model, None)[1], map(scenario, values)
+    if isinstance(result, MLResult):
+        columns = _by_delta_method(result, treatment, scenarios, interval)
+    else:
+        base, *others = (_average_by_draw(result, treatment, scenario) for scenario in scenarios)
+        columns = summarise_draws(np.array(others) - base, interval)
+    return pd.DataFrame({"term": name, "contrast": contrasts} | {key: columns[key] for key in _COLUMNS})
+
+
+def _by_delta_method(
+    result: MLResult, treatment: Treatment, scenarios: Iterable[_Scenario], interval: Interval
+) -> Columns:
+    averages = (PlugIn(result, scenario.rows, treatment).weighted_sum(scenario.weights) for scenario in scenarios)
+    estimates, by_beta, by_effects = ([other - base for other in others] for base, *others in zip(*averages))
+    errors = np.sqrt(result.joint.variances(np.vstack(by_beta), sparse.vstack(by_effects, format="csr")))
+    if result.estimate.separated:
+        errors[:] = np.nan
+    centres = np.array(estimates)
+    return dict(zip(_COLUMNS, [centres, errors, *interval.of_normal(centres, errors), centres]))
+
+
+def _average_by_draw(result: Result, treatment: Treatment, scenario: _Scenario) -> Array:
+    """Rows that are alike are predicted once."""
+    rows = scenario.rows
+    group_columns = [part for group in rows.groups for part in (group.Z, group.codes) if part is not None]
+    examples, kinds = distinct_rows(np.column_stack([rows.X, rows.offset, *group_columns]))
+    weights = np.bincount(kinds, scenario.weights)
+    predictor = Predictor(result.model, result.draws, rows, treatment, result.seed)
+    sums = predictor.map(lambda block: weights[block] @ predictor.mean(examples[block]), len(examples), least=64)
+    return np.sum(sums, axis=0)

@@ -1,0 +1,95 @@
+"""Predictions with their uncertainty, and the draws behind them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from stanglm.arrays import Array
+from stanglm.errors import counted, require_choice, require_whole
+from stanglm.fitting.intervals import ESTIMATE_COLUMNS, Interval, estimates_of
+from stanglm.fitting.results import MLResult, Result
+from stanglm.model import limits
+from stanglm.model.model import Model
+from stanglm.model.rows import Rows, fitted_rows, new_rows
+from stanglm.notices import notify
+from stanglm.prediction.plug_in import PlugIn
+from stanglm.prediction.predictor import Include, Predictor, Treatment
+from stanglm.seeds import require_seed
+
+
+@dataclass(frozen=True)
+class Request:
+    kind: str = "mean"
+    groups: str = "conditional"
+    include: Include = None
+    seed: int | None = None
+
+    def __post_init__(self) -> None:
+        require_choice("kind of prediction", self.kind, ("linear", "mean", "response"))
+        if self.seed is not None:
+            require_seed(self.seed)
+
+    def rows(self, model: Model, table: pd.DataFrame | None) -> tuple[Rows, Treatment]:
+        treatment = Treatment.of(model, self.groups, self.include)
+        if table is None:
+            return fitted_rows(model), treatment
+        return new_rows(model, table, treatment.identified, self.kind == "response"), treatment
+
+    def predictor(self, result: Result, table: pd.DataFrame | None, most_draws: int | None = None) -> Predictor:
+        draws = result.draws
+        if most_draws is not None and most_draws < draws.count:
+            draws = draws.select(draws.evenly_spaced(most_draws))
+        return Predictor(result.model, draws, *self.rows(result.model, table), self.seed_for(result))
+
+    def seed_for(self, result: Result) -> int:
+        return result.seed if self.seed is None else self.seed
+
+
+def _new_groups(model: Model, rows: Rows) -> dict[str, int]:
+    counts = {grouping.name: len(part.new_keys) for grouping, part in zip(model.groups, rows.groups) if part.new_keys}
+    for name, count in counts.items():
+        notify(f"Predicting for {counted(count, 'new group')} of {name}, with effects drawn from the population.")
+    return counts
+
+
+def predict(result: Result, table: pd.DataFrame | None, request: Request, interval: Interval) -> pd.DataFrame:
+    rows, treatment = request.rows(result.model, table)
+    if isinstance(result, MLResult):
+        values = _at_estimates(result, rows, treatment, request, interval)
+    else:
+        values = _from_draws(result, rows, treatment, request, interval)
+    predictions = pd.DataFrame(rows.on_index(values.T), index=rows.index, columns=ESTIMATE_COLUMNS)
+    predictions.attrs["new_groups"] = _new_groups(result.model, rows)
+    return predictions
+
+
+def _from_draws(result: Result, rows: Rows, treatment: Treatment, request: Request, interval: Interval) -> Array:
+    predictor = Predictor(result.model, result.draws, rows, treatment, request.seed_for(result))
+    draws_of = getattr(predictor, request.kind)
+    parts = predictor.map(lambda block: estimates_of(np.sort(draws_of(block)), interval))
+    return np.hstack([np.empty((len(ESTIMATE_COLUMNS), 0)), *parts])
+
+
+def _at_estimates(result: MLResult, rows: Rows, treatment: Treatment, request: Request, interval: Interval) -> Array:
+    plug_in = PlugIn(result, rows, treatment)
+    if request.kind == "response":
+        values = _from_draws(result, rows, treatment, request, interval)
+        values[0] = plug_in.mean()[:, 0] * rows.trials
+    else:
+        interval.require_central()
+        values = plug_in.summaries(request.kind == "linear", interval)
+    values[1:, result.depends_on_separated(rows.X)] = np.nan
+    return values
+
+
+def prediction_draws(result: Result, table: pd.DataFrame | None, request: Request, count: int | None) -> pd.DataFrame:
+    if count is not None:
+        require_whole("draws", count, 1)
+    predictor = request.predictor(result, table, count)
+    rows, count = predictor.rows, predictor.parameters.count
+    limits.check("rows times draws", len(rows.index) * count, limits.DRAW_CELLS, "Ask for fewer draws.")
+    values, places = np.full((len(rows.index), count), np.nan), np.flatnonzero(rows.is_used)
+    predictor.map(lambda block: values.__setitem__(places[block], getattr(predictor, request.kind)(block)))
+    _new_groups(result.model, rows)
+    return pd.DataFrame(values.T, index=pd.RangeIndex(count, name="draw"), columns=rows.index, copy=False)

@@ -1,0 +1,135 @@
+"""The tuned programs' unconstrained parameters, and the priors' density on them.
+
+theta holds the log SDs of Lambda's rows, then any log sigma, then atanh of the canonical partial correlations.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from stanglm.arrays import Array
+from stanglm.mle.design import Design
+from stanglm.model.distributions import Distribution
+from stanglm.model.priors import Priors
+
+
+def correlation_root(partials: Array) -> Array:
+    """The Cholesky factor of the correlation matrix with these partial correlations below the diagonal."""
+    identity = np.eye(len(partials))[:, :, None]
+    unexplained = np.sqrt(1 - partials**2)
+    return (partials + identity) * np.cumprod(unexplained, axis=1) / unexplained
+
+
+def lkj_powers(width: int, eta: float) -> Array:
+    """Under LKJ, (1 + r) / 2 is Beta(a, a) for each partial correlation r (Lewandowski and others, 2009)."""
+    return np.tri(width, k=-1) * (eta + (width - 2 - np.arange(width)) / 2)
+
+
+class _Kernels:
+    """Normal and Student priors as -weight * s - power * log1p(s), where s = (value * inverse_scale + shift)^2."""
+
+    def __init__(self, distributions: Sequence[Distribution]) -> None:
+        rows = []
+        for distribution in distributions:
+            named = distribution.named
+            freedom = named.get("df", 1)
+            inverse_scale = 1 / (named["scale"] * np.sqrt(freedom)) if "location" in named else 0
+            weight, power = (0.5, 0) if distribution.name == "normal" else (0, (freedom + 1) / 2)
+            rows.append((inverse_scale, -named.get("location", 0) * inverse_scale, weight, power))
+        self.inverse_scale, self.shift, self.weight, self.power = np.array(rows, dtype=float).reshape(-1, 4).T
+
+    def log_density(self, scaled: Array) -> Array:
+        squares = (scaled + self.shift[:, None]) ** 2
+        return -self.weight @ squares - self.power @ np.log1p(squares)
+
+    def data(self, name: str) -> dict[str, Array]:
+        parts = {"prior_shift": self.shift, "normal_weight": self.weight, "student_power": self.power}
+        return {f"{name}_{part}": value for part, value in parts.items()}
+
+
+class Coordinates:
+    def __init__(self, design: Design, priors: Priors) -> None:
+        self.design, width = design, design.width
+        self.sd_count = width + design.family.has_sigma
+        self.beta_kernels = _Kernels([prior.used for prior in priors.coefficients])
+        to_prior = self.beta_kernels.inverse_scale[:, None] * design.model.uncentring(-priors.centre)
+        self.beta_prior_map = to_prior @ design.to_beta
+        self.beta_kernels.shift += to_prior @ design.beta_origin
+
+        by_column = [priors.covariances[level.group] for level in design.levels for _ in range(level.width)]
+        sds = [prior.spread.used for prior in by_column] + ([priors.sigma.used] if priors.sigma else [])
+        self.sd_kernels = _Kernels(sds)
+        self.sd_prior_map = self.sd_kernels.inverse_scale * design.unit
+        # A power of one is the Jacobian of the log.
+        self.sd_power = np.array([sd.named.get("shape", 1) for sd in sds], dtype=float)
+        self.sd_rate = np.array([sd.named.get("rate", 0) * design.unit for sd in sds], dtype=float)
+        self.block_columns = np.zeros((len(design.blocks), width))
+        self.trace_power, self.trace_rate = np.zeros((2, len(design.blocks)))
+        self.lkj_power = np.zeros((width, width))
+        for number, block in enumerate(design.blocks):
+            prior, size = by_column[block.start], block.stop - block.start
+            self.block_columns[number, block] = 1
+            self.lkj_power[block, block] = lkj_powers(size, prior.correlation.used.named["eta"])
+            if prior.is_decov:
+                # On log SDs, decov is tau^shape exp(-tau / scale) prod(share^concentration), with trace = size tau^2.
+                _, concentration, shape, scale = prior.spread.used.arguments
+                self.sd_power[block] = 2 * concentration
+                self.trace_power[number] = shape / 2 - size * concentration
+                self.trace_rate[number] = design.unit / (scale * np.sqrt(size))
+        self.correlation_at = np.nonzero(self.lkj_power)
+        self.size = self.sd_count + len(self.correlation_at[0])
+
+    def _partials(self, theta: Array) -> Array:
+        partials = np.zeros((*self.lkj_power.shape, theta.shape[1]), dtype=theta.dtype)
+        partials[self.correlation_at] = np.tanh(theta[self.sd_count :])
+        return partials
+
+    def root(self, theta: Array) -> Array:
+        """Lambda for each column of theta."""
+        return np.exp(theta[: self.design.width, None]) * correlation_root(self._partials(theta))
+
+    def theta(self, root: Array) -> Array:
+        """The inverse of `root`, for families with no sigma. A singular Lambda is moved just off the boundary."""
+        lower = np.linalg.cholesky(root @ root.T + 1e-12 * np.eye(len(root)))
+        unexplained = np.sqrt(np.cumsum(lower[:, ::-1] ** 2, axis=1)[:, ::-1])
+        partials = lower[self.correlation_at] / unexplained[self.correlation_at]
+        return np.append(np.log(unexplained[:, 0]), np.arctanh(np.clip(partials, -1 + 1e-10, 1 - 1e-10)))
+
+    def sigma(self, theta: Array) -> Array:
+        return np.exp(theta[self.design.width : self.sd_count].sum(axis=0))
+
+    def theta_log_prior(self, theta: Array) -> Array:
+        log_sds = theta[: self.sd_count]
+        sds = np.exp(log_sds)
+        traces = self.block_columns @ sds[: self.design.width] ** 2
+        return (
+            self.sd_kernels.log_density(self.sd_prior_map[:, None] * sds)
+            + (self.sd_power @ log_sds - self.sd_rate @ sds)
+            + (self.trace_power @ np.log(traces) - self.trace_rate @ np.sqrt(traces))
+            - 2 * self.lkj_power[self.correlation_at] @ np.log(np.cosh(theta[self.sd_count :]))
+        )
+
+    def beta_log_prior(self, beta: Array) -> tuple[float, Array, Array]:
+        """With its gradient, and the precision of the normal prior that has the same gradient here."""
+        kernels, scaled = self.beta_kernels, self.beta_prior_map @ beta
+        precisions = 2 * (kernels.weight + kernels.power / (1 + (scaled + kernels.shift) ** 2))
+        weighted = self.beta_prior_map.T * precisions
+        return float(kernels.log_density(scaled[:, None])[0]), -weighted @ (scaled + kernels.shift), precisions
+
+    def data(self) -> dict[str, Any]:
+        correlation_at = np.ones(self.lkj_power.shape, dtype=int)
+        correlation_at[self.correlation_at] = np.arange(self.sd_count, self.size) + 1
+        names = "beta_prior_map sd_prior_map sd_power sd_rate block_columns trace_power trace_rate lkj_power"
+        return {
+            "K": len(self.beta_prior_map),
+            "S": self.sd_count,
+            "D": self.size,
+            "C": self.design.width,
+            "T": len(self.design.blocks),
+            "correlation_at": correlation_at.T,
+            "is_correlation": np.sign(self.lkj_power),
+            **{name: getattr(self, name) for name in names.split()},
+            **self.beta_kernels.data("beta"),
+            **self.sd_kernels.data("sd"),
+        }

@@ -1,0 +1,148 @@
+"""The pilot fit: the mode and curvature of the posterior with the effects integrated out.
+
+It only chooses the sampler's coordinates. A poor one costs speed, never correctness.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from stanglm.arrays import Array
+from stanglm.mle.design import Design
+from stanglm.mle.gaussian import GaussianLikelihood
+from stanglm.mle.laplace import LaplaceLikelihood
+from stanglm.mle.optimise import Evaluation, curvature_at, maximise, positive_definite
+from stanglm.mle.point import Point
+from stanglm.mle.precision import Factor, Information
+from stanglm.mle.quadrature import QuadratureLikelihood
+from stanglm.mle.start import starting_beta, starting_sds
+from stanglm.programs.coordinates import Coordinates
+
+_COMPLEX_STEP = 1e-30
+_LARGEST_THETA = 60  # beyond it, a log SD has run off
+
+
+@dataclass(frozen=True, eq=False)
+class Whitening:
+    """From the sampler's coordinates to theta and beta. The fields are the Stan program's data."""
+
+    theta_centre: Array
+    theta_spread: Array
+    beta_centre: Array
+    beta_drift: Array
+    beta_spread: Array
+    beta_variance_floor: Array
+    beta_variance_slope: Array
+
+    def __call__(self, theta_white: Array, beta_white: Array) -> tuple[Array, Array]:
+        theta = self.theta_centre[:, None] + self.theta_spread @ theta_white
+        variances = np.exp(2 * theta[: self.beta_variance_slope.shape[1]])
+        width = np.sqrt(self.beta_variance_floor[:, None] + self.beta_variance_slope @ variances)
+        centre = self.beta_centre[:, None] + self.beta_drift @ theta_white
+        return theta, centre + self.beta_spread @ (width * beta_white)
+
+    def data(self) -> dict[str, Any]:
+        return vars(self) | {"is_pinned": float(not self.theta_spread.any())}
+
+
+@dataclass(frozen=True, eq=False)
+class Pilot:
+    whitening: Whitening
+    #: The model as weighted least squares: its factorisation at the mode, and Z'W [z, X].
+    factor: Factor
+    totals: Array
+
+
+class _Posterior:
+    def __init__(self, coordinates: Coordinates, likelihood: GaussianLikelihood | LaplaceLikelihood) -> None:
+        self.coordinates, self.likelihood = coordinates, likelihood
+
+    def __call__(self, x: Array) -> Evaluation:
+        coordinates, size = self.coordinates, self.coordinates.size
+        theta, beta = x[:size], x[size:]
+        # The imaginary parts carry exact derivatives through these small maps.
+        thetas = theta[:, None] + 1j * _COMPLEX_STEP * np.eye(size, size + 1)
+        sigmas, log_priors = coordinates.sigma(thetas), coordinates.theta_log_prior(thetas)
+        roots = coordinates.root(thetas) / sigmas
+        point = self.likelihood(roots[:, :, -1].real, beta, sigmas[-1].real)
+        changes = np.einsum("ab,abs->s", point.by_root, roots) + point.by_log_sigma * np.log(sigmas) + log_priors
+        beta_prior, by_beta, _ = coordinates.beta_log_prior(beta)
+        gradient = np.append(changes[:-1].imag / _COMPLEX_STEP, point.by_beta + by_beta)
+        return Evaluation(x, point.loglik + log_priors[-1].real + beta_prior, gradient, point)
+
+    def beta_precision(self, point: Point) -> Array:
+        prior_map, precisions = self.coordinates.beta_prior_map, self.coordinates.beta_log_prior(point.beta)[2]
+        return point.beta_information() + prior_map.T @ (precisions[:, None] * prior_map)
+
+    def curvature(self, here: Evaluation) -> Array:
+        return positive_definite(curvature_at(self, here, self.beta_precision(here.point)))
+
+
+def fit_pilot(coordinates: Coordinates, likelihood: GaussianLikelihood | LaplaceLikelihood) -> Pilot:
+    design, size, posterior = coordinates.design, coordinates.size, _Posterior(coordinates, likelihood)
+    theta = np.append(np.log(starting_sds(design)), np.zeros(size - design.width))
+    here = posterior(np.append(theta, starting_beta(design)))
+    mode = maximise(posterior, here, posterior.curvature(here), tolerance=1e-3)[0]
+    whitening = _whitening(posterior, mode)
+    is_finite = all(np.isfinite(part).all() for part in whitening.data().values())
+    if not is_finite or np.abs(mode.x[:size]).max(initial=0) > _LARGEST_THETA:
+        raise FloatingPointError("the posterior has no mode")
+    return Pilot(whitening, *_working_model(design, likelihood, mode.point))
+
+
+def pinned_pilot(coordinates: Coordinates, root: Array) -> Pilot:
+    """Holds Lambda fixed, for a design with no coefficients."""
+    theta, likelihood = coordinates.theta(root), LaplaceLikelihood(coordinates.design)
+    none, size = np.zeros(0), len(theta)
+    whitening = Whitening(
+        theta, np.zeros((size, size)), none, np.zeros((0, size)), np.zeros((0, 0)), none, np.zeros((0, len(root)))
+    )
+    point = likelihood(coordinates.root(theta[:, None])[:, :, 0], none)
+    return Pilot(whitening, *_working_model(coordinates.design, likelihood, point))
+
+
+def _whitening(posterior: _Posterior, mode: Evaluation) -> Whitening:
+    size, curvature = posterior.coordinates.size, posterior.curvature(mode)
+    response = -np.linalg.solve(curvature[size:, size:], curvature[size:, :size])
+    values, vectors = np.linalg.eigh(curvature[:size, :size] + curvature[:size, size:] @ response)
+    # Where the mode is flat, a log SD of 2 is as wide as a useful start can be.
+    theta_spread = (vectors / np.sqrt(np.maximum(values, 0.25))) @ vectors.T
+    spread, floor, slope = _beta_widths(posterior, mode)
+    return Whitening(mode.x[:size], theta_spread, mode.x[size:], response @ theta_spread, spread, floor, slope)
+
+
+def _beta_widths(posterior: _Posterior, mode: Evaluation) -> tuple[Array, Array, Array]:
+    """Axes for beta, and its variance along each as a linear function of the variance components."""
+    coordinates, point = posterior.coordinates, mode.point
+    count, theta = coordinates.sd_count, mode.x[: coordinates.size]
+    thetas = theta[:, None] + np.eye(len(theta), count) * np.log(2) / 2
+    roots, sigmas = coordinates.root(thetas), coordinates.sigma(thetas)
+    precision = np.linalg.cholesky(posterior.beta_precision(point))
+    growths = np.empty((count, *precision.shape))
+    for k in range(count):
+        doubled = replace(point, factor=point.factor.information.factor(roots[:, :, k] / sigmas[k]), sigma=sigmas[k])
+        relative = precision.T @ np.linalg.solve(posterior.beta_precision(doubled), precision)
+        growths[k] = relative - np.eye(len(precision))
+    # Unequal weights tell apart the directions that belong to different SDs.
+    width = coordinates.design.width
+    axes = np.linalg.eigh(np.einsum("k,kab->ab", 1 + np.arange(width), growths[:width]))[1]
+    shares = np.maximum(((growths @ axes) * axes).sum(axis=1).T, 0)
+    shares /= np.maximum(shares.sum(axis=1, keepdims=True) / 0.99, 1)
+    return np.linalg.inv(precision).T @ axes, 1 - shares.sum(axis=1), shares / np.exp(2 * theta[:count])
+
+
+def _working_model(design: Design, likelihood: Any, point: Point) -> tuple[Factor, Array]:
+    if isinstance(likelihood, GaussianLikelihood):
+        return point.factor, likelihood.totals
+    modes = likelihood.modes(point.root, point.beta)
+    factor, eta, scores = modes.factor, modes.eta, modes.scores
+    if isinstance(likelihood, QuadratureLikelihood):
+        # Averages over the effects centre the working model on their means, which skewness parts from their modes.
+        conditional = likelihood.conditional(modes)
+        scores, weights = (likelihood.row_moments(conditional, order)[:, 0] for order in (0, 1))
+        eta = eta + design.Z @ design.times(point.root, likelihood.effect_moments(conditional)[:, 0] - modes.u)
+        factor = Information(design, weights).factor(point.root)
+    weights = factor.information.weights
+    columns = np.column_stack([weights * (eta - design.offset) + scores, weights[:, None] * design.X])
+    return factor, design.Zt @ columns

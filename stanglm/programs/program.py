@@ -1,0 +1,89 @@
+"""What a strategy hands to an engine, and what comes back."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import numpy as np
+import orjson
+
+from stanglm.arrays import Array, slices
+from stanglm.model.families import Family
+from stanglm.model.parameters import Parameters
+from stanglm.programs.settings import Settings
+
+STATISTICS = ("lp", "accept_stat", "stepsize", "treedepth", "n_leapfrog", "divergent", "energy")
+# Uniform starts within this radius are more spread out than a standard normal posterior, as R-hat needs.
+INIT_RADIUS = 2.5
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    #: By Stan variable: (elements in column-major order, draws of all chains).
+    values: Mapping[str, Array]
+    #: The sampler's own, by name: (chains, draws).
+    statistics: Mapping[str, Array]
+
+
+def named_columns(names: Sequence[str], values: Array) -> dict[str, Array]:
+    """Splits rows named a.1, a.2 or a[1], a[2] by variable."""
+    runs = [(name, len(list(run))) for name, run in groupby(n.replace("[", ".").partition(".")[0] for n in names)]
+    return {name: values[rows] for (name, _), rows in zip(runs, slices([length for _, length in runs]))}
+
+
+class Program:
+    """A Stan program with its data. A strategy subclasses it, and knows how to read its draws."""
+
+    strategy: str
+    code: str
+    data: dict[str, Any]
+    default_warmup: int
+    default_adapt_delta: float
+    #: Significant digits that the output needs.
+    digits: int
+
+    def inits(self, settings: Settings) -> list[dict[str, Any]] | None:
+        """Each chain's starting values. None starts them at random in a box around the origin."""
+        return None
+
+    def recover(self, values: Mapping[str, Array], settings: Settings) -> Parameters:
+        raise NotImplementedError
+
+    def refined(self, parameters: Parameters) -> "Program | None":
+        """A program to run instead, if these draws show that this one was not accurate enough."""
+        return None
+
+
+@cache
+def _templates() -> jinja2.Environment:
+    # A wheel holds the templates inside the package; a checkout holds them beside it.
+    package = Path(__file__).parents[1]
+    loader = jinja2.FileSystemLoader([package / "stan_templates", package.parent / "stan_templates"])
+    return jinja2.Environment(
+        loader=loader,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+        undefined=jinja2.StrictUndefined,
+    )
+
+
+def render(strategy: str, **shape: Any) -> str:
+    return _templates().get_template(f"{strategy}.stan.j2").render(shape)
+
+
+def response_data(family: Family, y: Array, trials: Array) -> dict[str, Any]:
+    data = {"N": len(y), "y": y if family.has_sigma else y.astype(np.int64)}
+    return data | ({"trials": trials.astype(np.int64)} if "trials" in family.stan else {})
+
+
+def to_json(data: Mapping[str, Any]) -> bytes:
+    def contiguous(value: Any) -> Any:
+        # Stan wants [] for an array with no elements, whatever its shape.
+        return value if not isinstance(value, np.ndarray) else np.ascontiguousarray(value) if value.size else []
+
+    return orjson.dumps({name: contiguous(value) for name, value in data.items()}, option=orjson.OPT_SERIALIZE_NUMPY)

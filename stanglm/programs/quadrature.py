@@ -1,0 +1,153 @@
+"""The quadrature strategy: tiny innermost groups are integrated out on a grid, and outer levels are transported."""
+
+from typing import Any
+
+import numpy as np
+
+from stanglm.arrays import Array, distinct_rows
+from stanglm.mle.chain import Chain
+from stanglm.mle.design import Design
+from stanglm.model.parameters import Parameters
+from stanglm.programs.coordinates import Coordinates
+from stanglm.programs.pilot import Pilot
+from stanglm.programs.program import Program
+from stanglm.programs.tiny_groups import Grid, attenuation, batches, draw_intercepts, log_integrals
+from stanglm.programs.tuned import TransportProgram, TunedProgram, rows_data
+
+MOST_TRIALS = 12
+_MOST_NODES = 150
+_LARGEST_EXPONENT = 600  # exp overflows at 709
+_CHECKED_DRAWS = 24
+
+
+def obstacle(design: Design) -> str | None:
+    """Why this strategy cannot fit the model, if it cannot."""
+    if not design.family.has_odds_form:
+        return "it needs the logit link"
+    if len(design.chains) != 1:
+        return "it needs grouping factors that are all nested"
+    if design.levels[0].width > 1 or (design.levels[0].Z != 1).any():
+        return "the innermost group term must be an intercept alone"
+    if np.bincount(design.levels[0].codes, design.trials).max() > MOST_TRIALS:
+        return f"no innermost group may have more than {MOST_TRIALS} trials"
+    return None
+
+
+class QuadratureProgram(TunedProgram):
+    strategy = "quadrature"
+
+    def __init__(self, coordinates: Coordinates, pilot: Pilot, draws: int, grid: Grid | None = None) -> None:
+        design = coordinates.design
+        self.inner = design.levels[0]
+        super().__init__(coordinates, pilot, first_sampled=self.inner.size)
+        outer_columns = [design.row_values[:, 1:], design.row_effects[:, 1:]]
+        examples, patterns = distinct_rows(np.column_stack([design.model.X, design.offset, *outer_columns]))
+        self.X, self.offset = design.X[examples], design.offset[examples]
+        self.Z = design.Z[examples][:, self.inner.size :]
+        self.batches = batches(self.inner.codes, patterns, design.y, design.trials)
+        self.most_trials = len(self.batches[-1].rows)
+        contrast = np.append(1, -pilot.whitening.beta_centre)
+        root = pilot.factor.root
+        modes = pilot.factor.solve(design.times(root.T, pilot.totals @ contrast)[:, None])
+        self.pilot_effects = design.times(root, modes)
+        # An error e in the log-density moves an estimate by at most sd(e) posterior SDs.
+        self.draws, self.tolerance = draws, 0.1 / np.sqrt(draws)
+        self.grid = grid or self._coarsest_grid()
+        self.data |= self._rows_data(examples, np.bincount(patterns, design.y)) | self._groups_data()
+
+    def _working_model(self) -> tuple[list[Chain], list[list[Array]], Array]:
+        """The outer levels' share, with the innermost effects eliminated at the pilot's SD."""
+        (whole,), ((inner, *blocks),), totals = super()._working_model()
+        if not blocks:
+            return [], [], totals[:0]
+        outer, size = Chain(whole.levels[1:]), self.inner.size
+        variance = 1 / (inner[:, :1] + self.pilot.factor.root[0, 0] ** -2)
+        products, reduced = [], []
+        for depth, (block, own) in enumerate(zip(blocks, outer.own), 1):
+            children, path = whole.children[0, depth], inner[:, 1 + own.start :]
+            response = variance * inner[:, 1:][:, own]
+            products.append(block - children @ (response[:, :, None] * path[:, None]).reshape(size, -1))
+            reduced += [children @ (column[:, None] * totals[:size]) for column in response.T]
+        return [outer], [products], totals[size:] - np.vstack(reduced)
+
+    def _rows_data(self, examples: Array, successes: Array) -> dict[str, Any]:
+        """One more row, of vanishing odds, pads the smaller groups."""
+        design, padded = self.design, np.append(examples, examples[0])
+        return rows_data(design.row_values[padded, 1:], design.row_effects[padded, 1:] - self.inner.size) | {
+            "N": len(self.X) + 1,
+            "y": np.append(successes, 0),
+            "X": np.pad(self.X, ((0, 1), (0, 0))),
+            "offsets": np.append(self.offset, -2000),
+            "pilot_attenuation": attenuation(self.pilot.factor.root[0, 0]),
+        }
+
+    def _groups_data(self) -> dict[str, Any]:
+        most = self.most_trials
+        padded = [np.pad(b.rows, ((0, most - len(b.rows)), (0, 0)), constant_values=len(self.X)) for b in self.batches]
+        rows, successes = np.hstack(padded), np.concatenate([batch.successes for batch in self.batches])
+        examples, patterns = distinct_rows(np.vstack([rows, successes]).T)
+        return {
+            "G": len(examples),
+            "most_trials": most,
+            "copies": np.bincount(patterns).astype(float),
+            "trial_row": rows[:, examples] + 1,
+            "has_successes": np.eye(most + 1)[successes[examples]],
+            "nodes": len(self.grid.nodes),
+            "node_powers": np.outer(np.arange(most + 1) - most / 2, self.grid.nodes),
+            "node_weights": np.tile(self.grid.weights, (most + 1, 1)),
+        }
+
+    def _odds(self, beta: Array, outer_effects: Array) -> Array:
+        return np.exp(self.offset[:, None] + self.X @ beta + self.Z @ outer_effects)
+
+    def log_integrals(self, odds: Array, sds: Array, grid: Grid) -> Array:
+        """The part of each draw's log-density that the grid approximates."""
+        return np.array([sum(log_integrals(b, o, sd, grid).sum() for b in self.batches) for o, sd in zip(odds.T, sds)])
+
+    def _coarsest_grid(self) -> Grid:
+        """The fewest nodes that are accurate, with room to spare, over points spread more widely than the pilot."""
+        whitening, random = self.pilot.whitening, np.random.default_rng(0)
+        direction = whitening.theta_spread[0] / np.linalg.norm(whitening.theta_spread[0])
+        steps = np.linspace(-2, 3, 11)
+        theta, beta = whitening(np.outer(direction, steps), random.standard_normal((self.X.shape[1], len(steps))))
+        sds = np.exp(theta[0])
+        odds = self._odds(beta, self.pilot_effects[self.inner.size :] * attenuation(sds) / attenuation(sds[4]))
+        grid = Grid(min(0.6, 1 / sds[-1]), 7.5)
+        exact, weights = self.log_integrals(odds, sds, grid.finer), np.exp(-((steps / 1.3) ** 2) / 2)
+        for spacing_factor, reach_step, share in ((1, -0.75, 0.2), (1.12, 0, 0.5)):
+            while (trial := Grid(grid.spacing * spacing_factor, grid.reach + reach_step)).spacing < 1.2:
+                spread = np.sqrt(np.cov(self.log_integrals(odds, sds, trial) - exact, aweights=weights))
+                if trial.reach < 4 or not spread < share * self.tolerance:
+                    break
+                grid = trial
+        return grid
+
+    def _effects(self, root: Array, sigma: Array, beta: Array, white: Array, random: np.random.Generator) -> Array:
+        sds = root[0, 0]
+        scale = attenuation(sds) / self.data["pilot_attenuation"]
+        outer = self._transport(range(len(self.chains)), root, scale, self._residual_totals(beta / scale), white)
+        odds, inner = self._odds(beta, outer), np.empty((self.inner.size, len(sds)))
+        for batch in self.batches:
+            inner[batch.groups] = draw_intercepts(batch, odds, sds, self.pilot_effects[batch.groups, 0], random)
+        return np.concatenate([inner, outer])
+
+    def grid_error(self, parameters: Parameters) -> float:
+        """The spread of the log-density's error over draws that span the innermost SD, against a finer grid."""
+        sds = parameters.roots[self.inner.group][0, 0]
+        if sds.max() * self.grid.nodes[-1] * self.most_trials / 2 > _LARGEST_EXPONENT:
+            return np.inf
+        # Each checked draw stands for a stretch of ranks. The stretches shorten towards the largest SDs.
+        edges = np.unique(np.round(len(sds) * (1 - np.linspace(1, 0, _CHECKED_DRAWS + 1) ** 2)).astype(int))
+        chosen = np.argsort(sds)[(edges[:-1] + edges[1:]) // 2]
+        checked = parameters.select(chosen)
+        odds = self._odds(self.design.beta_of(checked), self.design.effects_of(checked)[self.inner.size :])
+        coarse, fine = (self.log_integrals(odds, sds[chosen], grid) for grid in (self.grid, self.grid.finer))
+        return float(np.sqrt(np.cov(coarse - fine, fweights=np.diff(edges))))
+
+    def refined(self, parameters: Parameters) -> Program | None:
+        error = self.grid_error(parameters)
+        if error < self.tolerance:
+            return None
+        if np.isfinite(error) and len(self.grid.finer.nodes) <= _MOST_NODES:
+            return QuadratureProgram(self.coordinates, self.pilot, self.draws, self.grid.finer)
+        return TransportProgram(self.coordinates, self.pilot)

@@ -1,0 +1,102 @@
+"""Comparison of models that were fitted to the same rows."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from stanglm.arrays import Array
+from stanglm.errors import StanglmError
+from stanglm.fitting.results import MLResult
+from stanglm.model.columns import as_labels
+from stanglm.model.model import Model
+from stanglm.notices import notify
+
+
+def require_same_rows(models: Sequence[Model]) -> None:
+    first = models[0]
+    for other in models[1:]:
+        if other.nobs != first.nobs:
+            raise StanglmError(
+                f"The fits are of different rows: {first.nobs:,} and {other.nobs:,}. If a predictor has missing "
+                "values, drop those rows before fitting either model."
+            )
+        shared = first.frame.columns.intersection(other.frame.columns)
+        is_same = np.array_equal(first.y, other.y) and np.array_equal(first.trials, other.trials)
+        if not is_same or not all(_same_values(first.frame[name], other.frame[name]) for name in shared):
+            raise StanglmError(
+                "The fits are of different rows: their responses or shared columns differ in value or order."
+            )
+        if other.family.has_sigma != first.family.has_sigma:
+            raise StanglmError("A Gaussian density and a discrete probability cannot be compared.")
+
+
+def _same_values(first: pd.Series, second: pd.Series) -> bool:
+    if first.dtype.kind in "if" and second.dtype.kind in "if":
+        # A predictor may have been centred or rescaled between the fits, but keeps its order of values.
+        return np.array_equal(first.rank(), second.rank())
+    return np.array_equal(*(pd.factorize(as_labels(column))[0] for column in (first, second)))
+
+
+def _spans(larger: Array, smaller: Array) -> bool:
+    residual = smaller - larger @ np.linalg.lstsq(larger, smaller)[0]
+    return bool(np.all(np.linalg.norm(residual, axis=0) <= 1e-8 * np.linalg.norm(smaller, axis=0)))
+
+
+def _is_nested(smaller: Model, larger: Model) -> bool:
+    fixed = np.column_stack([smaller.X - smaller.centre, smaller.offset - larger.offset])
+    if smaller.family.link != larger.family.link or smaller.family.is_binomial != larger.family.is_binomial:
+        return False
+    for grouping in smaller.groups:
+        alike = [g for g in larger.groups if g.size == grouping.size and grouping.parents(g) is not None]
+        for block in grouping.blocks:
+            if not any(_spans(g.Z[:, other], grouping.Z[:, block]) for g in alike for other in g.blocks):
+                return False
+    return _spans(larger.X - larger.centre, fixed) and _spans(larger.X, smaller.X)
+
+
+def likelihood_ratio_tests(results: Mapping[str, MLResult]) -> pd.DataFrame:
+    """From the fewest parameters to the most, each tested against the one above if that is nested in it."""
+    require_same_rows([result.model for result in results.values()])
+    results = dict(sorted(_comparable(results).items(), key=lambda item: item[1].estimate.parameter_count))
+    fits, rows = list(results.values()), []
+    for smaller, result in zip([None, *fits], fits):
+        fit = result.estimate
+        criteria = {"parameters": fit.parameter_count, "loglik": fit.loglik, "aic": result.aic, "bic": result.bic}
+        rows.append(criteria | _test(smaller, result) | {"method": fit.method})
+    return pd.DataFrame(rows, index=pd.Index(list(results), name="model"))
+
+
+def _test(smaller: MLResult | None, larger: MLResult) -> dict[str, float]:
+    freedom = larger.estimate.parameter_count - smaller.estimate.parameter_count if smaller else 0
+    if not (smaller and freedom and _is_nested(smaller.model, larger.model)):
+        return dict.fromkeys(("statistic", "df", "p_value"), np.nan)
+    statistic = max(2 * (larger.estimate.loglik - smaller.estimate.loglik), 0)
+    return {"statistic": statistic, "df": freedom, "p_value": special.chdtrc(freedom, statistic)}
+
+
+def _comparable(results: Mapping[str, MLResult]) -> Mapping[str, MLResult]:
+    methods = {result.estimate.method for result in results.values()}
+    if "PQL" in methods:
+        raise StanglmError("Penalised quasi-likelihood has no likelihood to compare.")
+    first = next(iter(results.values())).model
+    same_fixed = all(
+        np.array_equal(r.model.X, first.X) and np.array_equal(r.model.offset, first.offset) for r in results.values()
+    )
+    if "REML" in methods and (len(methods) > 1 or not same_fixed):
+        notify(
+            "Refitting by ML, since restricted likelihoods compare only with each other and for the same fixed effects."
+        )
+        return {name: _refitted(r, reml=False) if r.estimate.method == "REML" else r for name, r in results.items()}
+    if {"Laplace", "quadrature"} <= methods:
+        # The difference between the two approximations could pass for evidence.
+        notify("Refitting by Laplace's approximation, which one of the fits used, so that the likelihoods compare.")
+        return {name: _refitted(r, nagq=1) if r.estimate.nodes else r for name, r in results.items()}
+    return results
+
+
+def _refitted(result: MLResult, **changes: Any) -> MLResult:
+    return MLResult.fitted(result.model, replace(result.options, **changes))
