@@ -21,7 +21,7 @@ from stanglm.model.rows import fitted_rows
 from stanglm.prediction.predictor import Predictor, Treatment
 from stanglm.programs import tuned
 from stanglm.programs.prior_draws import draw_from_priors
-from stanglm.programs.settings import Settings
+from stanglm.programs.settings import SamplerSettings
 from stanglm.summaries.posterior import named_draws
 from stanglm.validation.pointwise import row_log_likelihood
 
@@ -64,7 +64,7 @@ def template(case, engine):
     priors = {"Intercept": "normal(0, 0.7)", "b": "student_t(8, 0, 0.4)", "cov": "decov(2, 2, 3, 0.25)"}
     priors |= {"sigma": "gamma(6, 6)"} if case.family == "gaussian" else {}
     formula = f"{'y | trials(n)' if case.family == 'binomial' else 'y'} ~ x + {case.terms}"
-    settings = Settings(
+    settings = SamplerSettings(
         0, chains=1, draws=DRAWS, warmup=200, thin=8, adapt_delta=0.9, engine=engine, strategy=case.strategy
     )
     return Task.checked(formula, data, settings, priors, family=case.family, link=case.link)

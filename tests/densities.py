@@ -8,7 +8,7 @@ from stanglm.engine.engines import stanli_model
 from stanglm.model.priors import resolve_priors
 from stanglm.programs.plain import PlainProgram
 from stanglm.programs.program import to_json
-from stanglm.programs.settings import Settings
+from stanglm.programs.settings import SamplerSettings
 
 SIZES = {"theta_white": "D", "beta_white": "K", "effects_white": "M"}
 
@@ -24,7 +24,7 @@ class Oracle:
         self.priors = resolve_priors(self.model, priors)
         self.plain = PlainProgram(self.model, self.priors)
         self.stan = stanli_model(self.plain.code, self.plain.data)
-        integrated = [level.group for level in program.design.levels if level.effects.start < program.first_sampled]
+        integrated = [tier.group for tier in program.design.tiers if tier.effects.start < program.first_sampled]
         is_integrated = [False] * (self.model.X.shape[1] + self.model.family.has_sigma)
         for term in self.plain.terms:
             is_integrated += [False] * (term.width * (term.width + 1) // 2)
@@ -33,7 +33,7 @@ class Oracle:
 
     def plain_point(self, x):
         values = {name: np.repeat(part[:, None], 4, axis=1) for name, part in split(self.program, x).items()}
-        drawn = self.program.recover(values, Settings(0, chains=1, draws=4))
+        drawn = self.program.recover(values, SamplerSettings(0, chains=1, draws=4))
         point = {"beta": self.model.uncentring(-self.priors.centre) @ drawn.beta[:, 0], "sigma": drawn.sigma[0]}
         for number, term in enumerate(self.plain.terms, 1):
             root = drawn.roots[term.group][term.block, term.block, 0]

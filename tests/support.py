@@ -8,7 +8,7 @@ import pandas as pd
 import stanglm
 from stanglm.model.model import build_model
 from stanglm.model.priors import resolve_priors
-from stanglm.programs.settings import Settings
+from stanglm.programs.settings import SamplerSettings
 from stanglm.programs.strategy import choose_program
 
 ROOT = Path(__file__).parents[1]
@@ -38,7 +38,7 @@ def quick_fit(formula, data, **options):
 
 def program_for(formula, data, strategy="auto", priors=None, **options):
     model = build_model(formula, data, **options)
-    return choose_program(model, resolve_priors(model, priors), Settings(0, strategy=strategy))
+    return choose_program(model, resolve_priors(model, priors), SamplerSettings(0, strategy=strategy))
 
 
 def simulated(rows=240, seed=0):

@@ -3,7 +3,7 @@ import pytest
 
 import stanglm
 from stanglm.bayes.pinned import conditional_draws
-from stanglm.programs.settings import Settings
+from stanglm.programs.settings import SamplerSettings
 from tests.support import GU1, dataset, quick_fit, reference, simulated
 
 DATA = simulated()
@@ -35,7 +35,10 @@ def test_stan_at_fixed_parameters_agrees_with_quadrature():
     fit = stanglm.fit_ml("yes ~ x + (1 | pair) + (w | a)", DATA)
     table, result = fit.eb(), fit._result
     draws = np.concatenate(
-        [d.reshape(-1, 4000) for d in conditional_draws(result.model, result.parameters, Settings(1, engine="stanli"))]
+        [
+            d.reshape(-1, 4000)
+            for d in conditional_draws(result.model, result.parameters, SamplerSettings(1, engine="stanli"))
+        ]
     )
     assert (np.abs(draws.mean(axis=1) - table.eb_mean) / table.eb_sd).max() < 4.5 / np.sqrt(3000)
     np.testing.assert_allclose(draws.std(axis=1), table.eb_sd, rtol=4.5 / np.sqrt(2 * 1500))

@@ -9,16 +9,16 @@ from matplotlib import pyplot
 
 import stanglm
 from stanglm.api import base_fit, bayes_fit, comparing, data, ml_fit, plotting, predicting, saving
-from stanglm.programs.settings import Settings
+from stanglm.programs.settings import SamplerSettings
 from tests.manual import BLOCK, PAGES, with_fresh_output
 from tests.support import ROOT, dataset
 
 
 @pytest.fixture(autouse=True)
 def without_compiling(monkeypatch):
-    check = Settings.__post_init__
+    check = SamplerSettings.__post_init__
     monkeypatch.setattr(
-        Settings, "__post_init__", lambda self: check(self) or object.__setattr__(self, "engine", "stanli")
+        SamplerSettings, "__post_init__", lambda self: check(self) or object.__setattr__(self, "engine", "stanli")
     )
     yield
     pyplot.close("all")

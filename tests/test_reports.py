@@ -68,7 +68,14 @@ def test_the_report_is_one_offline_file_in_order(labelled, tmp_path):
     page = BeautifulSoup((tmp_path / "report.html").read_text(), "html.parser")
     assert page.find("strong").text == "This fit passed its checks."
     assert [heading.text for heading in page.find_all("h2")] == [
-        *["Model", "Priors", "Estimates", "Checks", "Fully Bayesian against empirical Bayes", "Settings and versions"]
+        *[
+            "Model",
+            "Priors",
+            "Estimates",
+            "Checks",
+            "Fully Bayesian against empirical Bayes",
+            "SamplerSettings and versions",
+        ]
     ]
     assert all(tag["src"].startswith("data:image/png") for tag in page.find_all(src=True))
     assert not page.find_all(href=True)

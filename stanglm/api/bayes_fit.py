@@ -17,7 +17,7 @@ from stanglm.fitting.results import BayesResult
 from stanglm.fitting.tasks import Task
 from stanglm.model.labels import MAIN_EFFECTS, labelled
 from stanglm.programs.program import to_json
-from stanglm.programs.settings import Settings
+from stanglm.programs.settings import SamplerSettings
 from stanglm.report.facts import warn_if_unsound
 from stanglm.seeds import new_seed
 from stanglm.summaries import posterior
@@ -168,7 +168,7 @@ def fit(
     >>> round(fb.fixef().loc["Days", "estimate"])
     10
     """
-    settings = Settings(
+    settings = SamplerSettings(
         seed=new_seed() if seed is None else seed,
         chains=chains,
         draws=draws,

@@ -11,8 +11,8 @@ from stanglm.api.data import load_table
 from stanglm.files import StrPath
 from stanglm.fitting.results import MLResult
 from stanglm.fitting.tasks import Task
-from stanglm.mle.search import Options
-from stanglm.programs.settings import Settings
+from stanglm.mle.search import MLSettings
+from stanglm.programs.settings import SamplerSettings
 from stanglm.report.facts import warn_if_unsound
 from stanglm.summaries.empirical_bayes import conditional_density, eb_table
 
@@ -64,7 +64,7 @@ class MLFit(Fit[MLResult]):
         >>> list(ml.eb())
         ['group', 'level', 'term', 'n', 'eb_mode', 'eb_mode_se', 'eb_mean', 'eb_sd']
         """
-        return eb_table(self._result, Settings(seed, engine=engine))
+        return eb_table(self._result, SamplerSettings(seed, engine=engine))
 
     def conditional_density(self, level: object, group: str | None = None, term: str | None = None) -> pd.DataFrame:
         """One group effect's density given the data, with the other parameters at their estimates.
@@ -100,7 +100,7 @@ def fit_ml(
     >>> round(ml.loglik, 2)
     -871.81
     """
-    options, table = Options(nagq, reml, method), load_table(data, [formula])
+    options, table = MLSettings(nagq, reml, method), load_table(data, [formula])
     declared = {"family": family, "link": link, "success": success, "factors": factors, "reference": reference}
     result, about = run_cached(Task.checked(formula, table, options, None, **declared), cache)
     assert isinstance(result, MLResult)

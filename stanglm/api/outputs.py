@@ -9,7 +9,7 @@ import pandas as pd
 from stanglm.errors import StanglmError
 from stanglm.fitting.intervals import Interval
 from stanglm.fitting.results import BayesResult, MLResult, Result
-from stanglm.mle.search import Options
+from stanglm.mle.search import MLSettings
 from stanglm.model.labels import ALL_EFFECTS
 from stanglm.notices import notify
 from stanglm.programs.program import Program, to_json
@@ -24,7 +24,7 @@ FIT_FILES = ("estimates.csv", "eb.csv", "fit.nc", "report.html", *PROGRAM_FILES)
 
 
 def ml_counterpart(result: BayesResult) -> MLResult:
-    counterpart = MLResult.fitted(result.model, Options())
+    counterpart = MLResult.fitted(result.model, MLSettings())
     warn_if_unsound(counterpart)
     return counterpart
 

@@ -14,7 +14,7 @@ from stanglm.fitting.results import BayesResult, Result
 from stanglm.fitting.tasks import Task
 from stanglm.model.columns import column_values
 from stanglm.model.model import Model
-from stanglm.programs.settings import Settings
+from stanglm.programs.settings import SamplerSettings
 
 
 @cache
@@ -43,7 +43,7 @@ def inputs(task: Task) -> dict[str, Any]:
         "success": model.success,
         "priors": task.priors and task.priors.given,
         "data": {"sha256": data_hash(model), "rows_used": model.nobs},
-        "settings": settings.affecting_draws() if isinstance(settings, Settings) else dict(vars(settings)),
+        "settings": settings.affecting_draws() if isinstance(settings, SamplerSettings) else dict(vars(settings)),
         "versions": dict(versions()),
     }
 

@@ -22,4 +22,4 @@ def load(path: StrPath) -> BayesFit | MLFit:
     if isinstance(result, BayesResult):
         arguments = declared | result.settings.affecting_draws() | {"priors": result.priors.given}
         return BayesFit(result, about, model.frame, arguments)
-    return MLFit(result, about, model.frame, declared | vars(result.options))
+    return MLFit(result, about, model.frame, declared | vars(result.settings))

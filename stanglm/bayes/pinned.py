@@ -14,11 +14,11 @@ from stanglm.model.priors import resolve_priors
 from stanglm.parallel import single_threaded_blas
 from stanglm.programs.coordinates import Coordinates
 from stanglm.programs.pilot import pinned_pilot
-from stanglm.programs.settings import Settings, Tuning
+from stanglm.programs.settings import SamplerSettings, Tuning
 from stanglm.programs.tuned import TransportProgram
 
 
-def conditional_draws(model: Model, point: Parameters, settings: Settings) -> tuple[Array, ...]:
+def conditional_draws(model: Model, point: Parameters, settings: SamplerSettings) -> tuple[Array, ...]:
     """By grouping: (columns, groups, draws)."""
     known = model.at_beta(point.beta[:, 0])
     priors, tuning = resolve_priors(known, None), Tuning(300, 1, 0.9, 10)

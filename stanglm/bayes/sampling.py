@@ -15,7 +15,7 @@ from stanglm.model.priors import Priors
 from stanglm.notices import notify
 from stanglm.parallel import single_threaded_blas
 from stanglm.programs.prior_draws import draw_from_priors
-from stanglm.programs.settings import Settings, Tuning
+from stanglm.programs.settings import SamplerSettings, Tuning
 from stanglm.programs.strategy import choose_program
 from stanglm.seeds import Stream, generator
 
@@ -36,7 +36,7 @@ class Posterior:
     engine_version: str
 
 
-def check_feasible(model: Model, priors: Priors, settings: Settings) -> None:
+def check_feasible(model: Model, priors: Priors, settings: SamplerSettings) -> None:
     if settings.prior_only and not priors.is_proper:
         raise StanglmError("prior_only needs proper priors, and a flat prior cannot be drawn from.")
     per_draw = model.X.shape[1] + sum(len(g.columns) * (g.size + len(g.columns)) for g in model.groups) + 8
@@ -44,7 +44,7 @@ def check_feasible(model: Model, priors: Priors, settings: Settings) -> None:
     limits.check("numbers in the draws", per_draw * settings.total_draws, limits.DRAW_CELLS, advice)
 
 
-def sample(model: Model, priors: Priors, settings: Settings) -> Posterior:
+def sample(model: Model, priors: Priors, settings: SamplerSettings) -> Posterior:
     with single_threaded_blas():
         if settings.draws_directly:
             random = generator(settings.seed, Stream.PRIOR)
@@ -54,7 +54,7 @@ def sample(model: Model, priors: Priors, settings: Settings) -> Posterior:
         return _sample_with_stan(model, priors, settings)
 
 
-def _sample_with_stan(model: Model, priors: Priors, settings: Settings) -> Posterior:
+def _sample_with_stan(model: Model, priors: Priors, settings: SamplerSettings) -> Posterior:
     program = choose_program(model, priors, settings)
     tuning = Tuning(
         settings.warmup or program.default_warmup,

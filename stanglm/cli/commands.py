@@ -20,7 +20,7 @@ from stanglm.model.model import build_model
 from stanglm.model.priors import resolve_priors
 from stanglm.notices import notify
 from stanglm.pipeline.study import run_study
-from stanglm.programs.settings import Settings
+from stanglm.programs.settings import SamplerSettings
 from stanglm.programs.strategy import choose_program
 from stanglm.reading.options import ReadOptions
 from stanglm.report.facts import verdicts
@@ -87,7 +87,7 @@ def fit(
 def code(data: str, formula: str, strategy: str = "plain", out: str | None = None, **options: Any) -> int:
     table = _read(data, formula, options)
     priors = options.pop("priors", None)
-    settings = Settings(0, prior_only=options.pop("prior_only", False), strategy=strategy)
+    settings = SamplerSettings(0, prior_only=options.pop("prior_only", False), strategy=strategy)
     model = build_model(formula, table, **options)
     program = choose_program(model, resolve_priors(model, priors), settings)
     if out is not None:

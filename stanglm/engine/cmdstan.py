@@ -19,13 +19,13 @@ from stanglm.engine.processes import Children
 from stanglm.errors import EngineError
 from stanglm.parallel import as_finished
 from stanglm.programs.program import INIT_RADIUS, STATISTICS, Program, Run, named_columns, to_json
-from stanglm.programs.settings import Settings, Tuning
+from stanglm.programs.settings import SamplerSettings, Tuning
 
 
 def run(
     executable: Path,
     program: Program,
-    settings: Settings,
+    settings: SamplerSettings,
     tuning: Tuning,
     cores: int,
     report: Callable[[int, str], None],
@@ -57,7 +57,9 @@ def run(
     return Run(columns, {name: columns[f"{name}__"].reshape(settings.chains, -1) for name in STATISTICS})
 
 
-def _arguments(executable: Path, program: Program, settings: Settings, tuning: Tuning, folder: Path) -> CmdStanArgs:
+def _arguments(
+    executable: Path, program: Program, settings: SamplerSettings, tuning: Tuning, folder: Path
+) -> CmdStanArgs:
     def written(name: str, content: dict[str, object]) -> str:
         (folder / name).write_bytes(to_json(content))
         return str(folder / name)

@@ -12,7 +12,7 @@ from stanglm.engine import builds, toolchain
 from stanglm.errors import EngineError
 from stanglm.parallel import usable_cores
 from stanglm.programs.program import INIT_RADIUS, STATISTICS, Program, Run, named_columns, to_json
-from stanglm.programs.settings import Settings, Tuning
+from stanglm.programs.settings import SamplerSettings, Tuning
 
 
 def engine_version(engine: str) -> str:
@@ -21,7 +21,7 @@ def engine_version(engine: str) -> str:
     return builds.describe(toolchain.find_toolchain())
 
 
-def run_program(program: Program, settings: Settings, tuning: Tuning) -> Run:
+def run_program(program: Program, settings: SamplerSettings, tuning: Tuning) -> Run:
     cores = min(settings.cores or usable_cores(), settings.chains)
     if settings.engine == "stanli":
         with _Progress(settings, tuning) as progress:
@@ -34,7 +34,7 @@ def run_program(program: Program, settings: Settings, tuning: Tuning) -> Run:
 
 
 class _Progress:
-    def __init__(self, settings: Settings, tuning: Tuning) -> None:
+    def __init__(self, settings: SamplerSettings, tuning: Tuning) -> None:
         self.done = [0] * settings.chains
         total = settings.chains * (tuning.warmup + settings.draws * tuning.thin)
         self.bar = tqdm(desc="Sampling", total=total, leave=False, delay=0.5) if settings.progress else None
@@ -72,7 +72,7 @@ def stanli_model(code: str, data: dict[str, Any]) -> Any:
     return _stanli().Model(stan_code=code, data=to_json(data).decode())
 
 
-def _run_stanli(program: Program, settings: Settings, tuning: Tuning, cores: int, progress: Any) -> Run:
+def _run_stanli(program: Program, settings: SamplerSettings, tuning: Tuning, cores: int, progress: Any) -> Run:
     try:
         model, inits = stanli_model(program.code, program.data), program.inits(settings)
         with redirect_stdout(progress) if settings.progress else nullcontext():

@@ -10,16 +10,16 @@ from stanglm.arrays import Array
 from stanglm.bayes.mixing import mixing
 from stanglm.bayes.sampling import Posterior
 from stanglm.fitting.intervals import Columns, Interval, summarise_draws
-from stanglm.mle.estimate import Estimate, estimate
+from stanglm.mle.estimate import MLEstimate, estimate
 from stanglm.mle.joint import JointNormal
-from stanglm.mle.search import Options
+from stanglm.mle.search import MLSettings
 from stanglm.model.labels import Labelled
 from stanglm.model.model import Model
 from stanglm.model.parameters import Parameters
 from stanglm.model.priors import Priors
 from stanglm.parallel import single_threaded_blas
 from stanglm.programs.plain import PlainProgram
-from stanglm.programs.settings import Settings
+from stanglm.programs.settings import SamplerSettings
 from stanglm.seeds import Stream, generator
 
 
@@ -27,7 +27,7 @@ from stanglm.seeds import Stream, generator
 class BayesResult:
     model: Model
     priors: Priors
-    settings: Settings
+    settings: SamplerSettings
     posterior: Posterior
 
     @property
@@ -63,14 +63,14 @@ class BayesResult:
 @dataclass(frozen=True, eq=False)
 class MLResult:
     model: Model
-    options: Options
-    estimate: Estimate
+    settings: MLSettings
+    estimate: MLEstimate
     #: Fixed, so that simulated intervals repeat.
     seed = 0
 
     @classmethod
-    def fitted(cls, model: Model, options: Options) -> "MLResult":
-        return cls(model, options, estimate(model, options))
+    def fitted(cls, model: Model, settings: MLSettings) -> "MLResult":
+        return cls(model, settings, estimate(model, settings))
 
     @property
     def parameters(self) -> Parameters:

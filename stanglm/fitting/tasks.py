@@ -12,17 +12,17 @@ from stanglm.bayes.sampling import check_feasible, sample
 from stanglm.engine.engines import engine_version
 from stanglm.errors import StanglmError
 from stanglm.fitting.results import BayesResult, MLResult, Result
-from stanglm.mle.search import Options, check_options
+from stanglm.mle.search import MLSettings, check_settings
 from stanglm.model.columns import refuse_spreadsheet_errors
 from stanglm.model.model import Model, build_model
 from stanglm.model.priors import Priors, resolve_priors
-from stanglm.programs.settings import Settings
+from stanglm.programs.settings import SamplerSettings
 
 
 @dataclass(frozen=True, eq=False)
 class Task:
     model: Model
-    settings: Settings | Options
+    settings: SamplerSettings | MLSettings
     priors: Priors | None = None
 
     @classmethod
@@ -30,7 +30,7 @@ class Task:
         cls,
         formula: str,
         table: pd.DataFrame,
-        settings: Settings | Options,
+        settings: SamplerSettings | MLSettings,
         priors: Mapping[str, str] | None = None,
         **declared: Any,
     ) -> "Task":
@@ -38,8 +38,8 @@ class Task:
         model = build_model(formula, table, **declared)
         for _, column in model.frame.items():
             refuse_spreadsheet_errors(column)
-        if isinstance(settings, Options):
-            check_options(model, settings)
+        if isinstance(settings, MLSettings):
+            check_settings(model, settings)
             return cls(model, settings)
         resolved = resolve_priors(model, priors)
         check_feasible(model, resolved, settings)
@@ -49,10 +49,10 @@ class Task:
     def of(cls, result: Result) -> "Task":
         if isinstance(result, BayesResult):
             return cls(result.model, replace(result.settings, progress=False), result.priors)
-        return cls(result.model, result.options)
+        return cls(result.model, result.settings)
 
     def run(self, cores: int | None = None) -> Result:
-        if isinstance(self.settings, Options):
+        if isinstance(self.settings, MLSettings):
             return MLResult.fitted(self.model, self.settings)
         assert self.priors is not None
         settings = replace(self.settings, cores=cores or self.settings.cores)
@@ -60,7 +60,7 @@ class Task:
 
     def engine_version(self) -> str | None:
         """Of the engine that would run it on this machine."""
-        if isinstance(self.settings, Options) or self.settings.draws_directly:
+        if isinstance(self.settings, MLSettings) or self.settings.draws_directly:
             return None
         return engine_version(self.settings.engine)
 
@@ -69,7 +69,7 @@ class Task:
         model = self.model.subset(rows)
         if np.linalg.matrix_rank((model.X - model.centre) / column_units(model.X, model.trials)) == model.X.shape[1]:
             return replace(self, model=model)
-        if isinstance(self.settings, Options):
+        if isinstance(self.settings, MLSettings):
             raise StanglmError(
                 "Without one of the folds, some coefficient has no data. Use more folds, or a Bayesian fit."
             )

@@ -18,7 +18,7 @@ Moments = tuple[tuple[Array, ...], tuple[Array, ...]]
 def means_by_quadrature(model: Model, point: Parameters) -> Moments | None:
     """Means and SDs by grouping, each (columns, groups). None where quadrature cannot give them."""
     design = Design(model.at_beta(point.beta[:, 0]))
-    if len(design.chains) > 1 or not is_affordable(design, fewest_nodes(design)):
+    if len(design.nests) > 1 or not is_affordable(design, fewest_nodes(design)):
         return None
     root = design.root_of(point)[:, :, 0]
     modes = LaplaceLikelihood(design).modes(root, np.zeros(0))
@@ -27,8 +27,8 @@ def means_by_quadrature(model: Model, point: Parameters) -> Moments | None:
         likelihood = QuadratureLikelihood(design, nodes)
         conditional = likelihood.conditional(modes)
         products, variances = likelihood.effect_moments(conditional), []
-        for level in design.levels:
-            own, maps = (a[level.effects].reshape(level.width, level.size, -1) for a in (products, conditional.u_map))
+        for tier in design.tiers:
+            own, maps = (a[tier.effects].reshape(tier.width, tier.size, -1) for a in (products, conditional.u_map))
             variances.append(np.einsum("ajc,bjc->jab", own, maps) - np.einsum("aj,bj->jab", own[:, :, 0], own[:, :, 0]))
         return products[:, 0], variances
 
@@ -53,9 +53,9 @@ def log_density(model: Model, point: Parameters, group: int, level: int, column:
     known = replace(model.at_beta(point.beta[:, 0]), groups=tuple(groups))
     bases = [np.eye(len(other.columns)) for other in groups]
     design = Design(known, bases)
-    is_nested = len(design.chains) == 1
+    is_nested = len(design.nests) == 1
     if is_nested:
-        outermost = design.levels[-1].codes
+        outermost = design.tiers[-1].codes
         rows = np.flatnonzero(outermost == outermost[grouping.codes == level][0])
         known, slope = known.subset(rows), slope[rows]
 

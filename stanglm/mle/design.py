@@ -9,7 +9,7 @@ from scipy import linalg, sparse
 
 from stanglm.arrays import Array, slices, weighted_moments
 from stanglm.errors import StanglmError
-from stanglm.mle.chain import Chain, Level, levels_of, rows_matrix
+from stanglm.mle.nest import Nest, Tier, rows_matrix, tiers_of
 from stanglm.model.model import Model
 from stanglm.model.parameters import Parameters
 
@@ -17,7 +17,7 @@ from stanglm.model.parameters import Parameters
 class Design:
     """X is orthonormal, each Z is in the given basis, and a Gaussian y is its least-squares residual over `unit`.
 
-    Levels stand chain after chain, innermost first. Lambda, called `root`, is one block-diagonal matrix over them all.
+    Tiers stand nest after nest, innermost first. Lambda, called `root`, is one block-diagonal matrix over them all.
     """
 
     def __init__(self, model: Model, bases: Sequence[Array] | None = None) -> None:
@@ -34,10 +34,10 @@ class Design:
         #: The model's coefficients are beta_origin + to_beta @ beta.
         self.to_beta = model.uncentring(centre) @ to_centred * self.unit
         self.beta_origin = model.uncentring(centre) @ to_centred @ origin
-        self.chains = self._chains()
-        self.levels = [level for chain in self.chains for level in chain.levels]
-        self.width = sum(level.width for level in self.levels)
-        self.effect_count = sum(level.width * level.size for level in self.levels)
+        self.nests = self._nests()
+        self.tiers = [tier for nest in self.nests for tier in nest.tiers]
+        self.width = sum(tier.width for tier in self.tiers)
+        self.effect_count = sum(tier.width * tier.size for tier in self.tiers)
 
     def _take_least_squares_fit(self) -> Array:
         outcome, rows = self.y - self.offset, len(self.y)
@@ -52,33 +52,33 @@ class Design:
         self.y, self.offset = residual / self.unit, np.zeros(rows)
         return fit
 
-    def _chains(self) -> list[Chain]:
+    def _nests(self) -> list[Nest]:
         groups = self.model.groups
-        nests: list[list[int]] = []
+        orders: list[list[int]] = []
         for index in sorted(range(len(groups)), key=lambda index: -groups[index].size):
-            holder = next((nest for nest in nests if groups[nest[-1]].parents(groups[index]) is not None), None)
+            holder = next((order for order in orders if groups[order[-1]].parents(groups[index]) is not None), None)
             if holder is None:
-                nests.append(holder := [])
+                orders.append(holder := [])
             holder.append(index)
-        # The first chain is eliminated cheaply and the rest densely, so the largest goes first.
-        nests.sort(key=lambda nest: -sum(groups[index].size * len(groups[index].columns) for index in nest))
-        levels = levels_of([(k, groups[k], groups[k].Z @ self.bases[k]) for nest in nests for k in nest])
-        return [Chain(levels[places]) for places in slices([len(nest) for nest in nests])]
+        # The first nest is eliminated cheaply and the rest densely, so the largest goes first.
+        orders.sort(key=lambda order: -sum(groups[index].size * len(groups[index].columns) for index in order))
+        tiers = tiers_of([(k, groups[k], groups[k].Z @ self.bases[k]) for order in orders for k in order])
+        return [Nest(tiers[places]) for places in slices([len(order) for order in orders])]
 
     @cached_property
     def blocks(self) -> list[slice]:
         """The diagonal blocks of Lambda. Each is lower triangular."""
         groups = self.model.groups
-        return slices([block.stop - block.start for level in self.levels for block in groups[level.group].blocks])
+        return slices([block.stop - block.start for tier in self.tiers for block in groups[tier.group].blocks])
 
     @cached_property
     def row_values(self) -> Array:
-        return np.hstack([self.X[:, :0], *(level.Z for level in self.levels)])
+        return np.hstack([self.X[:, :0], *(tier.Z for tier in self.tiers)])
 
     @cached_property
     def row_effects(self) -> Array:
         """Which effect each of `row_values` multiplies."""
-        parts = [level.effects.start + level.effect_indices for level in self.levels]
+        parts = [tier.effects.start + tier.effect_indices for tier in self.tiers]
         return np.hstack([np.empty((len(self.y), 0), dtype=np.intp), *parts])
 
     @cached_property
@@ -92,46 +92,48 @@ class Design:
     def rows_like(self, by_grouping: Sequence[tuple[Array, Array]], count: int) -> sparse.csr_array:
         """Z for other rows, from each grouping's columns and codes. Z times effects is in the model's units."""
         values, effects = [np.empty((count, 0))], [np.empty((count, 0), dtype=np.intp)]
-        for level in self.levels:
-            Z, codes = by_grouping[level.group]
-            values.append(Z @ self.bases[level.group] * self.unit)
-            effects.append(level.effects.start + replace(level, codes=codes).effect_indices)
+        for tier in self.tiers:
+            Z, codes = by_grouping[tier.group]
+            values.append(Z @ self.bases[tier.group] * self.unit)
+            effects.append(tier.effects.start + replace(tier, codes=codes).effect_indices)
         return rows_matrix(np.hstack(values), np.hstack(effects), self.effect_count)
 
     def expanded(self, root: Array) -> sparse.csr_array:
         """The matrix by which `times` multiplies."""
-        blocks = [sparse.kron(root[lv.columns, lv.columns], sparse.eye_array(lv.size), "coo") for lv in self.levels]
+        blocks = [
+            sparse.kron(root[tier.columns, tier.columns], sparse.eye_array(tier.size), "coo") for tier in self.tiers
+        ]
         return sparse.block_diag(blocks, format="csr") if blocks else sparse.csr_array((0, 0))
 
     def times(self, root: Array, effects: Array) -> Array:
-        """Multiplies each group's effects by its level's block of `root`."""
+        """Multiplies each group's effects by its tier's block of `root`."""
         product = np.empty(effects.shape)
-        for level in self.levels:
-            part = effects[level.effects]
-            block = root[level.columns, level.columns]
-            product[level.effects] = (block @ part.reshape(level.width, -1)).reshape(part.shape)
+        for tier in self.tiers:
+            part = effects[tier.effects]
+            block = root[tier.columns, tier.columns]
+            product[tier.effects] = (block @ part.reshape(tier.width, -1)).reshape(part.shape)
         return product
 
     def outer(self, left: Array, right: Array) -> Array:
         """The gradient in `root` of the inner product of `left` and `times(root, right)`."""
         total = np.zeros((self.width, self.width))
-        for level in self.levels:
-            a, b = (side[level.effects].reshape(level.width, -1) for side in (left, right))
-            total[level.columns, level.columns] = a @ b.T
+        for tier in self.tiers:
+            a, b = (side[tier.effects].reshape(tier.width, -1) for side in (left, right))
+            total[tier.columns, tier.columns] = a @ b.T
         return total
 
     def parameters(self, beta: Array, root: Array, sigma: Array, effects: Array) -> Parameters:
         """Back to the model's units and order. Each argument ends in an axis of draws; `effects` is overwritten."""
         roots, by_group = {}, {}
-        for level in self.levels:
-            basis = self.bases[level.group] * self.unit
-            roots[level.group] = np.einsum("ak,kbs->abs", basis, root[level.columns, level.columns])
-            part = by_group[level.group] = effects[level.effects].reshape(level.width, level.size, len(sigma))
-            for k in range(level.width):  # in place, which a triangular basis allows
+        for tier in self.tiers:
+            basis = self.bases[tier.group] * self.unit
+            roots[tier.group] = np.einsum("ak,kbs->abs", basis, root[tier.columns, tier.columns])
+            part = by_group[tier.group] = effects[tier.effects].reshape(tier.width, tier.size, len(sigma))
+            for k in range(tier.width):  # in place, which a triangular basis allows
                 part[k] *= basis[k, k]
                 for later in np.flatnonzero(basis[k, k + 1 :]) + k + 1:
                     part[k] += basis[k, later] * part[later]
-        order = range(len(self.levels))
+        order = range(len(self.tiers))
         return Parameters(
             self.beta_origin[:, None] + self.to_beta @ beta,
             tuple(roots[group] for group in order),
@@ -144,21 +146,21 @@ class Design:
 
     def root_of(self, parameters: Parameters) -> Array:
         root = np.zeros((self.width, self.width, parameters.count))
-        for level in self.levels:
-            root[level.columns, level.columns] = self._from_model(level, parameters.roots[level.group])
+        for tier in self.tiers:
+            root[tier.columns, tier.columns] = self._from_model(tier, parameters.roots[tier.group])
         return root
 
     def effects_of(self, parameters: Parameters) -> Array:
-        parts = [self._from_model(level, parameters.effects[level.group]) for level in self.levels]
+        parts = [self._from_model(tier, parameters.effects[tier.group]) for tier in self.tiers]
         return np.vstack([np.empty((0, parameters.count)), *(part.reshape(-1, parameters.count) for part in parts)])
 
-    def _from_model(self, level: Level, values: Array) -> Array:
-        return np.tensordot(np.linalg.inv(self.bases[level.group] * self.unit), values, 1)
+    def _from_model(self, tier: Tier, values: Array) -> Array:
+        return np.tensordot(np.linalg.inv(self.bases[tier.group] * self.unit), values, 1)
 
     def effect_sds(self, root: Array, variances: Sequence[Array]) -> tuple[Array, ...]:
         """By grouping, (columns, groups) in the model's units, from each group's covariance of u."""
         sds = {}
-        for level, variance in zip(self.levels, variances):
-            to_model = self.unit * self.bases[level.group] @ root[level.columns, level.columns]
-            sds[level.group] = np.sqrt(np.maximum(np.einsum("ka,jab,kb->kj", to_model, variance, to_model), 0))
+        for tier, variance in zip(self.tiers, variances):
+            to_model = self.unit * self.bases[tier.group] @ root[tier.columns, tier.columns]
+            sds[tier.group] = np.sqrt(np.maximum(np.einsum("ka,jab,kb->kj", to_model, variance, to_model), 0))
         return tuple(sds[group] for group in sorted(sds))

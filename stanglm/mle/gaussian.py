@@ -3,10 +3,10 @@
 import numpy as np
 
 from stanglm.arrays import Array
-from stanglm.mle.chain import scale_rows
 from stanglm.mle.design import Design
-from stanglm.mle.point import Point
+from stanglm.mle.nest import scale_rows
 from stanglm.mle.precision import Factor, Information
+from stanglm.mle.value import LikelihoodValue
 
 
 class GaussianLikelihood:
@@ -27,7 +27,7 @@ class GaussianLikelihood:
             # The restricted likelihood depends on the scale of X, and is reported for the user's own.
             self.constant += np.linalg.slogdet(design.to_beta).logabsdet
 
-    def __call__(self, root: Array, beta: Array | None = None, sigma: float | None = None) -> Point:
+    def __call__(self, root: Array, beta: Array | None = None, sigma: float | None = None) -> LikelihoodValue:
         """Beta and sigma take their best values unless they are given."""
         if self._factor is None or not np.array_equal(self._factor.root, root):
             self._factor = self.information.factor(root)
@@ -41,19 +41,21 @@ class GaussianLikelihood:
         squares = contrast @ schur @ contrast
         variance = squares / self.freedom if sigma is None else sigma**2
         deviance = factor.log_determinant + self.freedom * np.log(variance) + squares / variance
-        by_schur = np.outer(contrast, contrast) / variance
+        schur_gradient = np.outer(contrast, contrast) / variance
         if self.reml:
             deviance += np.linalg.slogdet(schur[1:, 1:]).logabsdet
-            by_schur[1:, 1:] += np.linalg.inv(schur[1:, 1:])
+            schur_gradient[1:, 1:] += np.linalg.inv(schur[1:, 1:])
         residual_totals = self.totals - self.ZtZ @ design.times(root, solved)
-        by_root = design.outer(residual_totals @ by_schur, solved) - factor.log_determinant_gradients(False)[0] / 2
-        return Point(
+        root_gradient = (
+            design.outer(residual_totals @ schur_gradient, solved) - factor.log_determinant_gradients(False)[0] / 2
+        )
+        return LikelihoodValue(
             loglik=float(self.constant - deviance / 2),
             beta=beta,
             sigma=float(np.sqrt(variance)),
             modes=solved @ contrast,
             factor=factor,
-            by_root=by_root,
-            by_beta=schur[1:] @ contrast / variance,
-            by_log_sigma=float(squares / variance - self.freedom),
+            root_gradient=root_gradient,
+            beta_gradient=schur[1:] @ contrast / variance,
+            log_sigma_gradient=float(squares / variance - self.freedom),
         )

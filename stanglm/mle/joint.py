@@ -44,7 +44,7 @@ class JointNormal:
             along_axes = X[rows] @ axes + Z[rows] @ self.effect_axes
             return (along_axes**2).sum(axis=1) + self.factor.inverse_forms(standardised[rows].T.tocsr())
 
-        dense_width = X.shape[1] + (design.effect_count - design.chains[0].effects.stop if design.chains else 0)
+        dense_width = X.shape[1] + (design.effect_count - design.nests[0].effects.stop if design.nests else 0)
         return np.concatenate([[], *thread_map(of_rows, blocks_of(len(X), dense_width, 2**21))])
 
     def draw(self, count: int, random: np.random.Generator) -> Parameters:

@@ -6,8 +6,8 @@ import numpy as np
 
 from stanglm.arrays import Array
 from stanglm.mle.design import Design
-from stanglm.mle.point import Point
 from stanglm.mle.precision import Factor, Information
+from stanglm.mle.value import LikelihoodValue
 
 _SAFE_STEP = 0.3  # in the linear predictor; Newton's method cannot overshoot by much within it
 
@@ -26,10 +26,10 @@ class Integral:
     """The log of the integral over the effects, and its partial derivatives with the modes and weights held."""
 
     value: float
-    by_eta: Array
-    by_root: Array
-    by_modes: Array | float
-    by_weight: Array
+    eta_gradient: Array
+    root_gradient: Array
+    modes_gradient: Array | float
+    weight_gradient: Array
 
 
 class LaplaceLikelihood:
@@ -39,33 +39,35 @@ class LaplaceLikelihood:
         # Only a starting point: the modes are solved to rounding error, so no result depends on it.
         self._last_modes = np.zeros(design.effect_count) if start is None else start
 
-    def __call__(self, root: Array, beta: Array, sigma: float = 1.0) -> Point:
+    def __call__(self, root: Array, beta: Array, sigma: float = 1.0) -> LikelihoodValue:
         design, modes = self.design, self.modes(root, beta)
         factor, integral = modes.factor, self.integral(modes)
         # The modes move with the parameters, and the weights with the modes.
-        by_eta = integral.by_weight * modes.weight_slopes
-        by_modes = integral.by_modes + design.times(root.T, design.Zt @ by_eta)
-        adjoint = factor.solve(by_modes[:, None])[:, 0]
-        by_eta -= factor.information.weights * (design.Z @ design.times(root, adjoint))
-        by_root = design.outer(design.Zt @ by_eta, modes.u) + design.outer(design.Zt @ modes.scores, adjoint)
-        return Point(
+        eta_gradient = integral.weight_gradient * modes.weight_slopes
+        modes_gradient = integral.modes_gradient + design.times(root.T, design.Zt @ eta_gradient)
+        adjoint = factor.solve(modes_gradient[:, None])[:, 0]
+        eta_gradient -= factor.information.weights * (design.Z @ design.times(root, adjoint))
+        root_gradient = design.outer(design.Zt @ eta_gradient, modes.u) + design.outer(
+            design.Zt @ modes.scores, adjoint
+        )
+        return LikelihoodValue(
             loglik=self.constant + integral.value,
             beta=beta,
             sigma=sigma,
             modes=modes.u,
             factor=factor,
-            by_root=integral.by_root + by_root,
-            by_beta=design.X.T @ (integral.by_eta + by_eta),
+            root_gradient=integral.root_gradient + root_gradient,
+            beta_gradient=design.X.T @ (integral.eta_gradient + eta_gradient),
         )
 
     def integral(self, modes: Modes) -> Integral:
-        by_root, by_weight = modes.factor.log_determinant_gradients(with_weights=True)
+        root_gradient, weight_gradient = modes.factor.log_determinant_gradients(with_weights=True)
         return Integral(
             value=self._penalised(modes.eta, modes.u) - modes.factor.log_determinant / 2,
-            by_eta=modes.scores,
-            by_root=self.design.outer(self.design.Zt @ modes.scores, modes.u) - by_root / 2,
-            by_modes=0.0,
-            by_weight=-by_weight / 2,
+            eta_gradient=modes.scores,
+            root_gradient=self.design.outer(self.design.Zt @ modes.scores, modes.u) - root_gradient / 2,
+            modes_gradient=0.0,
+            weight_gradient=-weight_gradient / 2,
         )
 
     def modes(self, root: Array, beta: Array) -> Modes:

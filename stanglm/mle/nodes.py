@@ -1,4 +1,4 @@
-"""How many quadrature nodes each level needs."""
+"""How many quadrature nodes each tier needs."""
 
 from collections.abc import Callable
 from typing import TypeVar
@@ -19,13 +19,13 @@ def is_affordable(design: Design, nodes: Nodes, allowance: float = 1) -> bool:
 
 
 def fewest_nodes(design: Design) -> Nodes:
-    return (LADDER[0],) * len(design.levels)
+    return (LADDER[0],) * len(design.tiers)
 
 
 def add_nodes(
     design: Design, nodes: Nodes, compute: Callable[[Nodes], Outcome], agree: Callable[[Outcome, Outcome], bool]
 ) -> tuple[Nodes, Outcome, bool]:
-    """Raises each level's nodes until the next count agrees. Also says whether every level got that far."""
+    """Raises each tier's nodes until the next count agrees. Also says whether every tier got that far."""
     outcome, is_settled = compute(nodes), True
     for depth in range(len(nodes)):
         for count in (count for count in LADDER if count > nodes[depth]):

@@ -6,7 +6,7 @@ from stanglm.arrays import Array
 from stanglm.mle.design import Design
 from stanglm.mle.gaussian import GaussianLikelihood
 from stanglm.mle.laplace import LaplaceLikelihood
-from stanglm.mle.optimise import Evaluation, curvature_at, maximise
+from stanglm.mle.optimise import Iterate, curvature_at, maximise
 from stanglm.mle.start import starting_beta, starting_sds
 
 TOLERANCE = 1e-9
@@ -38,26 +38,26 @@ class Objective:
         root[self.pattern] = x[: self.root_size]
         return root
 
-    def __call__(self, x: Array) -> Evaluation:
+    def __call__(self, x: Array) -> Iterate:
         if isinstance(self.likelihood, GaussianLikelihood):
             point = self.likelihood(self.root(x), sigma=self.sigma)
-            return Evaluation(x, point.loglik, point.by_root[self.pattern], point)
+            return Iterate(x, point.loglik, point.root_gradient[self.pattern], point)
         point = self.likelihood(self.root(x), x[self.root_size :])
-        return Evaluation(x, point.loglik, np.append(point.by_root[self.pattern], point.by_beta), point)
+        return Iterate(x, point.loglik, np.append(point.root_gradient[self.pattern], point.beta_gradient), point)
 
-    def start(self) -> Evaluation:
+    def start(self) -> Iterate:
         root = np.diag(starting_sds(self.design))[self.pattern]
         return self(root if self.is_profiled else np.append(root, starting_beta(self.design)))
 
-    def rough_curvature(self, here: Evaluation) -> Array:
+    def rough_curvature(self, here: Iterate) -> Array:
         return curvature_at(self, here, np.zeros((0, 0)) if self.is_profiled else here.point.beta_information())
 
     def maximum(
-        self, here: Evaluation, curvature: Array | None = None, tolerance: float = TOLERANCE
-    ) -> tuple[Evaluation, Array]:
+        self, here: Iterate, curvature: Array | None = None, tolerance: float = TOLERANCE
+    ) -> tuple[Iterate, Array]:
         return maximise(self, here, self.rough_curvature(here) if curvature is None else curvature, tolerance)
 
-    def on_boundary(self, here: Evaluation) -> Evaluation:
+    def on_boundary(self, here: Iterate) -> Iterate:
         """Sets to exactly zero the SDs, and the diagonal entries, that the likelihood does not need."""
         best, (rows, columns) = here.value, np.nonzero(self.pattern)
         for k in range(self.design.width):

@@ -6,23 +6,23 @@ from dataclasses import dataclass
 import numpy as np
 
 from stanglm.arrays import Array
-from stanglm.mle.point import Point
+from stanglm.mle.value import LikelihoodValue
 
 _LONGEST_STEP = 1.5
 
 
 @dataclass(frozen=True, eq=False)
-class Evaluation:
+class Iterate:
     x: Array
     value: float
     gradient: Array
-    point: Point
+    point: LikelihoodValue
 
 
-Objective = Callable[[Array], Evaluation]
+Objective = Callable[[Array], Iterate]
 
 
-def maximise(objective: Objective, here: Evaluation, curvature: Array, tolerance: float) -> tuple[Evaluation, Array]:
+def maximise(objective: Objective, here: Iterate, curvature: Array, tolerance: float) -> tuple[Iterate, Array]:
     """Stops when less than `tolerance` is left to gain, or no step helps. Also returns the curvature it learnt."""
     curvature = positive_definite(curvature)
     for _ in range(300):
@@ -39,7 +39,7 @@ def maximise(objective: Objective, here: Evaluation, curvature: Array, tolerance
     return here, curvature
 
 
-def _line_search(objective: Objective, here: Evaluation, step: Array) -> Evaluation | None:
+def _line_search(objective: Objective, here: Iterate, step: Array) -> Iterate | None:
     rounding = 1e-13 * abs(here.value)
     for _ in range(20):
         try:
@@ -64,7 +64,7 @@ def _damped_bfgs(curvature: Array, step: Array, change: Array) -> Array:
     return curvature - np.outer(predicted, predicted) / expected + np.outer(change, change) / (step @ change)
 
 
-def curvature_at(objective: Objective, here: Evaluation, last_block: Array, steps: Array | float = 1e-4) -> Array:
+def curvature_at(objective: Objective, here: Iterate, last_block: Array, steps: Array | float = 1e-4) -> Array:
     """The negated Hessian, by differences of the exact gradient but for its given last block."""
     size, differenced = len(here.x), len(here.x) - len(last_block)
     curvature = np.empty((size, size))

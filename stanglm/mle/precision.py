@@ -1,4 +1,4 @@
-"""The precision of all the effects: the first chain by blocks, and whatever crosses it as one dense matrix."""
+"""The precision of all the effects: the first nest by blocks, and whatever crosses it as one dense matrix."""
 
 from functools import cached_property
 from typing import Any
@@ -8,8 +8,8 @@ from scipy import linalg, sparse
 
 from stanglm.arrays import Array, blocks_of
 from stanglm.errors import EngineError
-from stanglm.mle.chain import ChainFactor, Entries, scale_rows
 from stanglm.mle.design import Design
+from stanglm.mle.nest import Entries, NestFactor, scale_rows
 from stanglm.parallel import thread_map
 
 MOST_CROSSED_EFFECTS = 10_000
@@ -22,9 +22,9 @@ class Information:
 
     def __init__(self, design: Design, weights: Array) -> None:
         self.design, self.weights = design, weights
-        self.blocks = design.chains[0].cross_products(weights) if design.chains else []
-        if len(design.chains) > 1:
-            first_crossed = design.chains[1].effects.start
+        self.blocks = design.nests[0].cross_products(weights) if design.nests else []
+        if len(design.nests) > 1:
+            first_crossed = design.nests[1].effects.start
             crossed = design.effect_count - first_crossed
             if crossed > MOST_CROSSED_EFFECTS or crossed * design.effect_count > MOST_COUPLING_CELLS:
                 raise EngineError(
@@ -41,7 +41,7 @@ class Information:
         return self.design.X.T @ weighted, self.design.Zt @ weighted
 
     def factor(self, root: Array) -> "Factor":
-        return (Factor, NestedFactor, CrossedFactor)[min(len(self.design.chains), 2)](self, root)
+        return (Factor, NestedFactor, CrossedFactor)[min(len(self.design.nests), 2)](self, root)
 
 
 class Factor:
@@ -67,15 +67,15 @@ class Factor:
         return np.zeros_like(self.root), np.zeros_like(self.information.weights)
 
     def variances(self) -> list[Array]:
-        """The diagonal blocks of the inverse, by level: (groups, columns, columns)."""
+        """The diagonal blocks of the inverse, by tier: (groups, columns, columns)."""
         return []
 
 
 class NestedFactor(Factor):
     def __init__(self, information: Information, root: Array) -> None:
         super().__init__(information, root)
-        self.chain = self.design.chains[0]
-        self.nested = ChainFactor(self.chain, information.blocks, root[self.chain.columns, self.chain.columns])
+        self.nest = self.design.nests[0]
+        self.nested = NestFactor(self.nest, information.blocks, root[self.nest.columns, self.nest.columns])
         self.log_determinant = self.nested.log_determinant
 
     def solve(self, right: Array) -> Array:
@@ -85,7 +85,7 @@ class NestedFactor(Factor):
         return self.nested.colour(white)
 
     def inverse_forms(self, right: sparse.csr_array) -> Array:
-        halfway = self.nested.forward(self.chain.split(right))
+        halfway = self.nested.forward(self.nest.split(right))
         return np.sum([(part * part).T @ (1 / d[:, 0]) for part, d in zip(halfway, self.nested.pivots)], axis=0)
 
     def _nested_inverse(self) -> Entries:
@@ -96,16 +96,16 @@ class NestedFactor(Factor):
 
     def variances(self) -> list[Array]:
         inverse = self._nested_inverse()
-        owned = [range(own.start, own.stop) for own in self.chain.own]
+        owned = [range(own.start, own.stop) for own in self.nest.own]
         return [np.stack([np.hstack([inverse[min(k, a)][max(k, a)] for a in own]) for k in own], 1) for own in owned]
 
 
 class CrossedFactor(NestedFactor):
     def __init__(self, information: Information, root: Array) -> None:
         super().__init__(information, root)
-        design, self.split = self.design, self.chain.effects.stop
+        design, self.split = self.design, self.nest.effects.stop
         coupling = self._scaled(information.coupling)
-        halfway = self.nested.forward(self.chain.split(coupling))
+        halfway = self.nested.forward(self.nest.split(coupling))
         self.reduced = [scale_rows(part, 1 / pivot) for part, pivot in zip(halfway, self.nested.pivots)]
         schur = _dense(coupling[self.split :])
         for part, reduced in zip(halfway, self.reduced):
@@ -123,8 +123,8 @@ class CrossedFactor(NestedFactor):
         return (expanded.T @ coupling @ expanded[self.split :, self.split :]).tocsr()
 
     def _eliminated(self, right: Any) -> tuple[list[Any], Any]:
-        """The chain's rows of L^-1 right, and what they leave of the crossed rows."""
-        halfway = self.nested.forward(self.chain.split(right))
+        """The nest's rows of L^-1 right, and what they leave of the crossed rows."""
+        halfway = self.nested.forward(self.nest.split(right))
         return halfway, right[self.split :] - sum(reduced.T @ part for reduced, part in zip(self.reduced, halfway))
 
     def inverse_forms(self, right: sparse.csr_array) -> Array:
@@ -144,12 +144,12 @@ class CrossedFactor(NestedFactor):
 
     @cached_property
     def _response(self) -> list[Any]:
-        """How the chain's effects give way to the crossed ones."""
+        """How the nest's effects give way to the crossed ones."""
         return self.nested.backward(self.reduced)
 
     @cached_property
     def _crossed_inverse(self) -> list[Array]:
-        """The inverse's columns for the crossed effects: its rows for each column of the chain, then the rest."""
+        """The inverse's columns for the crossed effects: its rows for each column of the nest, then the rest."""
         lower = linalg.lapack.dpotri(self.cholesky, lower=True)[0]
         corner = np.ascontiguousarray(lower)
         corner += lower.T
@@ -160,33 +160,33 @@ class CrossedFactor(NestedFactor):
         inverse = self.nested.inverse()
         for k, column in enumerate(inverse):
             for a in column:
-                product = self.chain.down(self._response[a], k, a) * self._crossed_inverse[k]
+                product = self.nest.down(self._response[a], k, a) * self._crossed_inverse[k]
                 column[a] = column[a] - product.sum(axis=1)[:, None]
         return inverse
 
     def log_determinant_gradients(self, with_weights: bool) -> tuple[Array, Array]:
-        design, width = self.design, self.chain.width
-        nested_by_root, nested_by_weight = super().log_determinant_gradients(with_weights)
+        design, width = self.design, self.nest.width
+        nested_root_gradient, nested_weight_gradient = super().log_determinant_gradients(with_weights)
         scaled, crossed = design.row_values @ self.root, design.row_effects[:, width:].T - self.split
-        by_scaled = np.zeros(scaled.shape, order="F")
+        scaled_gradient = np.zeros(scaled.shape, order="F")
         for a, rows in enumerate(design.row_effects.T):
             part = self._crossed_inverse[min(a, width)]
-            start = self.chain.column_effects[a].start if a < width else self.split
-            # An entry in the chain's rows stands on both sides of the diagonal.
+            start = self.nest.column_effects[a].start if a < width else self.split
+            # An entry in the nest's rows stands on both sides of the diagonal.
             entries = part.take((rows - start) * part.shape[1] + crossed) * (1 + (a < width))
-            by_scaled[:, a] += np.einsum("bi,ib->i", entries, scaled[:, width:])
-            by_scaled[:, width:] += (entries * scaled[:, a]).T
-        by_weight = nested_by_weight
+            scaled_gradient[:, a] += np.einsum("bi,ib->i", entries, scaled[:, width:])
+            scaled_gradient[:, width:] += (entries * scaled[:, a]).T
+        weight_gradient = nested_weight_gradient
         if with_weights:
-            by_weight = by_weight + np.einsum("ia,ia->i", by_scaled, scaled) / 2
-        by_root = design.row_values.T @ (self.information.weights[:, None] * by_scaled)
-        by_root[:width, :width] += nested_by_root
-        return by_root, by_weight
+            weight_gradient = weight_gradient + np.einsum("ia,ia->i", scaled_gradient, scaled) / 2
+        root_gradient = design.row_values.T @ (self.information.weights[:, None] * scaled_gradient)
+        root_gradient[:width, :width] += nested_root_gradient
+        return root_gradient, weight_gradient
 
     def variances(self) -> list[Array]:
         variances = super().variances()
-        for level in self.design.levels[len(variances) :]:
-            effects = np.arange(level.effects.start, level.effects.stop).reshape(level.width, -1).T - self.split
+        for tier in self.design.tiers[len(variances) :]:
+            effects = np.arange(tier.effects.start, tier.effects.stop).reshape(tier.width, -1).T - self.split
             variances.append(self._crossed_inverse[-1][effects[:, :, None], effects[:, None, :]])
         return variances
 

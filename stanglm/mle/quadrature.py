@@ -36,7 +36,7 @@ def normal_grid(nodes: int, dimensions: int) -> tuple[Array, Array]:
 
 def node_count(design: Design, nodes: Sequence[int]) -> int:
     """At how many nodes each row is evaluated."""
-    return math.prod(count**level.width for count, level in zip(nodes, design.levels))
+    return math.prod(count**tier.width for count, tier in zip(nodes, design.tiers))
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,50 +49,50 @@ class Conditional:
     u_map: Array
     #: (rows, 1 + columns)
     eta_map: Array
-    #: By level: (groups, nodes of its path).
+    #: By tier: (groups, nodes of its path).
     probabilities: list[Array]
 
 
 class QuadratureLikelihood(LaplaceLikelihood):
-    """`nodes` gives the nodes per column at each level of a design with a single chain."""
+    """`nodes` gives the nodes per column at each tier of a design with a single nest."""
 
     def __init__(self, design: Design, nodes: Sequence[int], start: Array | None = None) -> None:
         super().__init__(design, start)
-        (self.chain,) = design.chains
+        (self.nest,) = design.nests
         self.log_weights: list[Array] = []
-        #: By level: (1, t) at every node of its path, its own varying fastest. Inner columns hold zeros.
+        #: By tier: (1, t) at every node of its path, its own varying fastest. Inner columns hold zeros.
         self.grids: list[Array] = []
         grid = np.eye(1 + design.width, 1)
-        for level, own, count in reversed(list(zip(design.levels, self.chain.own, nodes))):
-            points, log_weights = normal_grid(count, level.width)
+        for tier, own, count in reversed(list(zip(design.tiers, self.nest.own, nodes))):
+            points, log_weights = normal_grid(count, tier.width)
             grid = np.repeat(grid, len(log_weights), axis=1)
             grid[1:][own] = np.tile(points, grid.shape[1] // len(log_weights))
             self.grids.insert(0, grid)
             self.log_weights.insert(0, log_weights)
-        self._own_node = np.repeat(np.eye(design.width), [design.levels[d].size for d in self.chain.depth_of], axis=0)
-        self._order = np.argsort(design.levels[0].codes, kind="stable")
-        self._first_row = np.append(0, np.cumsum(np.bincount(design.levels[0].codes)))
+        self._own_node = np.repeat(np.eye(design.width), [design.tiers[d].size for d in self.nest.depth_of], axis=0)
+        self._order = np.argsort(design.tiers[0].codes, kind="stable")
+        self._first_row = np.append(0, np.cumsum(np.bincount(design.tiers[0].codes)))
 
     def _row_blocks(self, eta_map: Array) -> Iterator[tuple[slice, Array, tuple[Array, Array, Array]]]:
         """Whole innermost groups, few enough to stay in the cache: their rows, and (eta, y, trials) at each node."""
-        design, grid, size = self.design, self.grids[0], self.design.levels[0].size
+        design, grid, size = self.design, self.grids[0], self.design.tiers[0].size
         for groups in blocks_of(size, grid.shape[1] * len(design.y) // size):
             rows = self._order[self._first_row[groups.start] : self._first_row[groups.stop]]
             yield groups, rows, (eta_map[rows] @ grid, design.y[rows, None], design.trials[rows, None])
 
     def conditional(self, modes: Modes) -> Conditional:
-        design, chain, factor = self.design, self.chain, modes.factor
+        design, nest, factor = self.design, self.nest, modes.factor
         assert isinstance(factor, NestedFactor)
         spread = factor.nested.colour(self._own_node)
         u_map = np.column_stack([modes.u, spread])
         eta_map = np.column_stack([modes.eta, design.Z @ design.times(factor.root, spread)])
-        inside = np.empty((design.levels[0].size, self.grids[0].shape[1]))
+        inside = np.empty((design.tiers[0].size, self.grids[0].shape[1]))
         for groups, _, at_nodes in self._row_blocks(eta_map):
             starts = self._first_row[groups] - self._first_row[groups.start]
             inside[groups] = np.add.reduceat(design.family.kernel(*at_nodes), starts)
         probabilities = []
-        for depth, (level, grid, log_weights) in enumerate(zip(design.levels, self.grids, self.log_weights)):
-            for column in u_map[level.effects].reshape(level.width, level.size, -1):
+        for depth, (tier, grid, log_weights) in enumerate(zip(design.tiers, self.grids, self.log_weights)):
+            for column in u_map[tier.effects].reshape(tier.width, tier.size, -1):
                 inside -= 0.5 * (column @ grid) ** 2
             mass = inside.reshape(-1, len(log_weights))
             mass += log_weights
@@ -100,46 +100,50 @@ class QuadratureLikelihood(LaplaceLikelihood):
             np.exp(np.subtract(mass, peak[:, None], out=mass), out=mass)
             total = mass @ np.ones(len(log_weights))
             mass /= total[:, None]
-            probabilities.append(mass.reshape(level.size, -1))
-            inside = (peak + np.log(total)).reshape(level.size, -1)
-            if depth + 1 < len(design.levels):
-                inside = chain.children[depth, depth + 1] @ inside
+            probabilities.append(mass.reshape(tier.size, -1))
+            inside = (peak + np.log(total)).reshape(tier.size, -1)
+            if depth + 1 < len(design.tiers):
+                inside = nest.children[depth, depth + 1] @ inside
         for depth in reversed(range(len(probabilities) - 1)):
-            outer = probabilities[depth + 1][chain.parents[depth, depth + 1]]
+            outer = probabilities[depth + 1][nest.parents[depth, depth + 1]]
             probabilities[depth].reshape(*outer.shape, -1)[...] *= outer[:, :, None]
         for k, pivot in enumerate(factor.nested.pivots):
-            inside -= chain.up(np.log(pivot), k, chain.width - 1) / 2
+            inside -= nest.up(np.log(pivot), k, nest.width - 1) / 2
         return Conditional(inside[:, 0], u_map, eta_map, probabilities)
 
     def effect_moments(self, conditional: Conditional) -> Array:
         """E[u (1, t)]: (effects, 1 + columns)."""
         moments = []
-        for level, grid, probability in zip(self.design.levels, self.grids, conditional.probabilities):
+        for tier, grid, probability in zip(self.design.tiers, self.grids, conditional.probabilities):
             products = (probability @ (grid[:, None] * grid).reshape(-1, grid.shape[1]).T).reshape(-1, *[len(grid)] * 2)
-            maps = conditional.u_map[level.effects].reshape(level.width, level.size, -1)
+            maps = conditional.u_map[tier.effects].reshape(tier.width, tier.size, -1)
             moments.append(np.einsum("kja,jab->kjb", maps, products).reshape(-1, len(grid)))
         return np.concatenate(moments)
 
     def row_moments(self, conditional: Conditional, order: int) -> Array:
         """E[d (1, t)], where d is each row's score (order 0) or weight (order 1)."""
-        moments, codes = np.empty(conditional.eta_map.shape), self.design.levels[0].codes
+        moments, codes = np.empty(conditional.eta_map.shape), self.design.tiers[0].codes
         for _, rows, at_nodes in self._row_blocks(conditional.eta_map):
             derivative = self.design.family.derivatives(*at_nodes)[order]
             moments[rows] = (conditional.probabilities[0][codes[rows]] * derivative) @ self.grids[0].T
         return moments
 
     def integral(self, modes: Modes) -> Integral:
-        design, chain, conditional = self.design, self.chain, self.conditional(modes)
+        design, nest, conditional = self.design, self.nest, self.conditional(modes)
         assert isinstance(modes.factor, NestedFactor)
         factor, scores = modes.factor.nested, self.row_moments(conditional, 0)
         totals = design.Zt @ scores
-        by_map = design.times(modes.factor.root.T, totals) - self.effect_moments(conditional)
-        by_white, spread = factor.forward(chain.split(by_map[:, 1:])), chain.split(conditional.u_map[:, 1:])
-        by_pivot = [-0.5 * (by_white[k][:, [k]] / np.sqrt(d) + 1) / d for k, d in enumerate(factor.pivots)]
-        by_lower = [
-            {a: -(by_white[k] * chain.down(spread[a], k, a)).sum(axis=1, keepdims=True) for a in column}
+        map_gradient = design.times(modes.factor.root.T, totals) - self.effect_moments(conditional)
+        white_gradient, spread = factor.forward(nest.split(map_gradient[:, 1:])), nest.split(conditional.u_map[:, 1:])
+        pivot_gradient = [-0.5 * (white_gradient[k][:, [k]] / np.sqrt(d) + 1) / d for k, d in enumerate(factor.pivots)]
+        lower_gradient = [
+            {a: -(white_gradient[k] * nest.down(spread[a], k, a)).sum(axis=1, keepdims=True) for a in column}
             for k, column in enumerate(factor.lower)
         ]
-        by_root, by_weight = factor.input_gradients(factor.pull_back(by_pivot, by_lower), with_weights=True)
-        by_root += design.outer(totals, conditional.u_map)
-        return Integral(float(conditional.log_integrals.sum()), scores[:, 0], by_root, by_map[:, 0], by_weight)
+        root_gradient, weight_gradient = factor.input_gradients(
+            factor.pull_back(pivot_gradient, lower_gradient), with_weights=True
+        )
+        root_gradient += design.outer(totals, conditional.u_map)
+        return Integral(
+            float(conditional.log_integrals.sum()), scores[:, 0], root_gradient, map_gradient[:, 0], weight_gradient
+        )

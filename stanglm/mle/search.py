@@ -1,4 +1,4 @@
-"""Finds the estimate by the method that the model and the user's options call for."""
+"""Finds the estimate by the method that the model and the user's settings call for."""
 
 from dataclasses import dataclass
 
@@ -11,7 +11,7 @@ from stanglm.mle.gaussian import GaussianLikelihood
 from stanglm.mle.laplace import LaplaceLikelihood
 from stanglm.mle.nodes import LADDER, MOST_CELLS, Nodes, add_nodes, fewest_nodes, is_affordable
 from stanglm.mle.objective import TOLERANCE, Objective
-from stanglm.mle.optimise import Evaluation
+from stanglm.mle.optimise import Iterate
 from stanglm.mle.quadrature import QuadratureLikelihood, node_count
 from stanglm.mle.start import starting_beta
 from stanglm.model.model import Model
@@ -21,7 +21,7 @@ _SHIFT_TOLERANCE = 0.004  # in standard errors
 
 
 @dataclass(frozen=True)
-class Options:
+class MLSettings:
     nagq: int | str = "auto"
     reml: bool = True
     method: str = "ml"
@@ -38,9 +38,9 @@ class Options:
 
 
 @dataclass(frozen=True, eq=False)
-class Found:
+class Optimum:
     objective: Objective
-    at: Evaluation
+    at: Iterate
     #: One of ML, REML, Laplace, quadrature and PQL.
     method: str
     nodes: Nodes = ()
@@ -50,37 +50,37 @@ class Found:
     is_settled: bool = True
 
 
-def check_options(model: Model, options: Options) -> None:
-    if model.family.has_sigma and (options.method == "pql" or options.nagq not in ("auto", 1)):
+def check_settings(model: Model, settings: MLSettings) -> None:
+    if model.family.has_sigma and (settings.method == "pql" or settings.nagq not in ("auto", 1)):
         raise StanglmError("A Gaussian likelihood is exact, so neither nagq nor method='pql' applies to it.")
     if model.family.has_sigma and model.nobs <= model.X.shape[1]:
         raise StanglmError(f"{model.nobs} rows leave no residual after {model.X.shape[1]} coefficients.")
 
 
-def search(design: Design, options: Options) -> Found:
+def search(design: Design, settings: MLSettings) -> Optimum:
     if design.family.has_sigma:
-        objective = Objective(GaussianLikelihood(design, options.reml))
-        return Found(objective, objective.maximum(objective.start())[0], "REML" if options.reml else "ML")
-    if options.method == "pql" and design.levels:
+        objective = Objective(GaussianLikelihood(design, settings.reml))
+        return Optimum(objective, objective.maximum(objective.start())[0], "REML" if settings.reml else "ML")
+    if settings.method == "pql" and design.tiers:
         return _by_pql(design)
-    nodes, reason = _first_nodes(design, options.nagq)
+    nodes, reason = _first_nodes(design, settings.nagq)
     laplace = Objective(LaplaceLikelihood(design))
     at, curvature = laplace.maximum(laplace.start(), tolerance=0.5 if nodes else TOLERANCE)
     if not nodes:
-        return Found(laplace, at, "Laplace" if design.levels else "ML", reason=reason)
-    if options.nagq == "auto":
+        return Optimum(laplace, at, "Laplace" if design.tiers else "ML", reason=reason)
+    if settings.nagq == "auto":
         return _adding_nodes(design, nodes, at, curvature)
     objective = Objective(QuadratureLikelihood(design, nodes, at.point.modes))
-    return Found(objective, objective.maximum(objective(at.x), curvature)[0], "quadrature", nodes)
+    return Optimum(objective, objective.maximum(objective(at.x), curvature)[0], "quadrature", nodes)
 
 
 def _first_nodes(design: Design, nagq: int | str) -> tuple[Nodes, str]:
-    if nagq == 1 or not design.levels:
+    if nagq == 1 or not design.tiers:
         return (), ""
-    nodes = (nagq,) * len(design.levels) if isinstance(nagq, int) else fewest_nodes(design)
+    nodes = (nagq,) * len(design.tiers) if isinstance(nagq, int) else fewest_nodes(design)
     allowance = 1 if nagq == "auto" else 10
-    if len(design.chains) > 1:
-        first, second = (design.model.groups[chain.levels[0].group].name for chain in design.chains[:2])
+    if len(design.nests) > 1:
+        first, second = (design.model.groups[nest.tiers[0].group].name for nest in design.nests[:2])
         reason = f"{first} and {second} are crossed"
     elif not is_affordable(design, nodes, allowance):
         reason = (
@@ -94,32 +94,32 @@ def _first_nodes(design: Design, nagq: int | str) -> tuple[Nodes, str]:
     return (), reason
 
 
-def _adding_nodes(design: Design, nodes: Nodes, at: Evaluation, curvature: Array) -> Found:
+def _adding_nodes(design: Design, nodes: Nodes, at: Iterate, curvature: Array) -> Optimum:
     """The nodes needed depend on the estimate, and the estimate on the nodes, so the two take turns."""
 
-    def evaluate(nodes: Nodes) -> tuple[Objective, Evaluation]:
+    def evaluate(nodes: Nodes) -> tuple[Objective, Iterate]:
         objective = Objective(QuadratureLikelihood(design, nodes, at.point.modes))
         return objective, objective(at.x)
 
-    def agree(coarse: tuple[Objective, Evaluation], fine: tuple[Objective, Evaluation]) -> bool:
+    def agree(coarse: tuple[Objective, Iterate], fine: tuple[Objective, Iterate]) -> bool:
         change = fine[1].gradient - coarse[1].gradient
         squared_shift = change @ np.linalg.solve(curvature, change)
         return abs(fine[1].value - coarse[1].value) < _LOGLIK_TOLERANCE and squared_shift < _SHIFT_TOLERANCE**2
 
     # The first turn uses few nodes, to get near the estimate cheaply.
-    rough = (7 if design.levels[0].width == 1 else nodes[0], *nodes[1:])
+    rough = (7 if design.tiers[0].width == 1 else nodes[0], *nodes[1:])
     objective, at = evaluate(rough if is_affordable(design, rough) else nodes)
     at, curvature = objective.maximum(at, curvature, tolerance=0.01)
     previous: Nodes = ()
     while True:
         nodes, (objective, at), is_settled = add_nodes(design, nodes, evaluate, agree)
         if nodes == previous:
-            return Found(objective, at, "quadrature", nodes, is_settled=is_settled)
+            return Optimum(objective, at, "quadrature", nodes, is_settled=is_settled)
         at, curvature = objective.maximum(at, curvature)
         previous = nodes
 
 
-def _by_pql(design: Design) -> Found:
+def _by_pql(design: Design) -> Optimum:
     """Breslow and Clayton's (1993) iteration of weighted linear mixed models, with the dispersion held at one."""
     family, fitted, x, curvature = design.family, design.X @ starting_beta(design), None, None
     for _ in range(200):
@@ -136,4 +136,4 @@ def _by_pql(design: Design) -> Found:
         fitted = fitted + step / max(1, np.abs(step).max() / 3)
         if is_settled := bool(np.abs(step).max() < 1e-5):
             break
-    return Found(objective, at, "PQL", is_settled=is_settled)
+    return Optimum(objective, at, "PQL", is_settled=is_settled)

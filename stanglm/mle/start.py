@@ -18,9 +18,9 @@ def starting_sds(design: Design) -> Array:
         return 0.6 / sizes
     # By the method of moments, taking each column's effects for the only ones.
     variances = []
-    for level in design.levels:
-        for column in level.Z.T:
-            totals, squares = (np.bincount(level.codes, column * other) for other in (design.y, column))
+    for tier in design.tiers:
+        for column in tier.Z.T:
+            totals, squares = (np.bincount(tier.codes, column * other) for other in (design.y, column))
             variances.append((totals @ totals - squares.sum()) / (squares @ squares))
     return np.sqrt(np.clip(np.multiply(variances, sizes**2), 0.01, 1)) / sizes
 

@@ -8,7 +8,7 @@ from scipy import linalg
 from stanglm.arrays import Array
 from stanglm.mle.gaussian import GaussianLikelihood
 from stanglm.mle.objective import Objective
-from stanglm.mle.optimise import Evaluation, curvature_at
+from stanglm.mle.optimise import Iterate, curvature_at
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,7 +25,7 @@ class Uncertainty:
     is_flat: bool
 
 
-def uncertainty(objective: Objective, at: Evaluation, separated: Array) -> Uncertainty:
+def uncertainty(objective: Objective, at: Iterate, separated: Array) -> Uncertainty:
     if isinstance(objective.likelihood, GaussianLikelihood):
         return _by_least_squares(objective, objective.likelihood, at)
     size, coefficients = objective.root_size, at.point.beta.size
@@ -43,16 +43,16 @@ def _steps(x: Array) -> Array:
     return 1e-5 * np.maximum(np.abs(x), 0.1)
 
 
-def _by_least_squares(objective: Objective, likelihood: GaussianLikelihood, at: Evaluation) -> Uncertainty:
+def _by_least_squares(objective: Objective, likelihood: GaussianLikelihood, at: Iterate) -> Uncertainty:
     """Beta's covariance takes the variances as known, as in lme4. Satterthwaite's freedom then allows for them."""
     to_beta, size, has_sigma = likelihood.design.to_beta, objective.root_size, objective.sigma is None
     variances: list[Array] = []
 
-    def unprofiled(x: Array) -> Evaluation:
+    def unprofiled(x: Array) -> Iterate:
         point = likelihood(objective.root(x), sigma=np.exp(x[size:].sum()))
         variances.append((np.linalg.solve(point.beta_information(), to_beta.T) * to_beta.T).sum(axis=0))
-        gradient = np.append(point.by_root[objective.pattern], [point.by_log_sigma] if has_sigma else [])
-        return Evaluation(x, point.loglik, gradient, point)
+        gradient = np.append(point.root_gradient[objective.pattern], [point.log_sigma_gradient] if has_sigma else [])
+        return Iterate(x, point.loglik, gradient, point)
 
     here = unprofiled(np.append(at.x, [np.log(at.point.sigma)] if has_sigma else []))
     steps = _steps(here.x)

@@ -13,13 +13,13 @@ from stanglm.api.data import load_table
 from stanglm.errors import StanglmError, counted, require_choice
 from stanglm.fitting.intervals import Interval
 from stanglm.fitting.tasks import Task
-from stanglm.mle.search import Options
+from stanglm.mle.search import MLSettings
 from stanglm.model.columns import as_labels, select_columns
 from stanglm.model.lookup import find_grouping
 from stanglm.notices import notify
 from stanglm.pipeline.plan import Comparison, Plan, PlannedFit, Prediction
 from stanglm.prediction.prediction import Request
-from stanglm.programs.settings import Settings
+from stanglm.programs.settings import SamplerSettings
 from stanglm.reading.options import ReadOptions
 from stanglm.validation.comparison import require_same_rows
 
@@ -115,11 +115,11 @@ class _Planner:
         require_choice("method", method := given.get("method", "bayes"), ("bayes", "ml", "pql"))
         if foreign := _only(section, _LIKELIHOOD if method == "bayes" else {**_SAMPLER, "priors": dict}):
             raise StanglmError(f"{next(iter(foreign))} does not apply to the method {method}.")
-        settings: Settings | Options
+        settings: SamplerSettings | MLSettings
         if method == "bayes":
-            settings = Settings(**_only({"seed": DEFAULT_SEED, **given}, _SAMPLER))
+            settings = SamplerSettings(**_only({"seed": DEFAULT_SEED, **given}, _SAMPLER))
         else:
-            settings = Options(**_only(given, _LIKELIHOOD), method=method)
+            settings = MLSettings(**_only(given, _LIKELIHOOD), method=method)
         path, reading = self._source(given, by := given.get("by"))
         table = load_table(path, [given["formula"]], reading)
         parts: dict[str | None, pd.DataFrame] = {None: table}

@@ -66,8 +66,10 @@ def _by_delta_method(
     result: MLResult, treatment: Treatment, scenarios: Iterable[_Scenario], interval: Interval
 ) -> Columns:
     averages = (PlugIn(result, scenario.rows, treatment).weighted_sum(scenario.weights) for scenario in scenarios)
-    estimates, by_beta, by_effects = ([other - base for other in others] for base, *others in zip(*averages))
-    errors = np.sqrt(result.joint.variances(np.vstack(by_beta), sparse.vstack(by_effects, format="csr")))
+    estimates, beta_gradient, effects_gradient = (
+        [other - base for other in others] for base, *others in zip(*averages)
+    )
+    errors = np.sqrt(result.joint.variances(np.vstack(beta_gradient), sparse.vstack(effects_gradient, format="csr")))
     if result.estimate.separated:
         errors[:] = np.nan
     centres = np.array(estimates)

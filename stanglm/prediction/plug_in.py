@@ -54,5 +54,5 @@ class PlugIn:
         slopes = weights[None]
         if not self.result.model.family.has_sigma:  # a Gaussian mean's slope is one, and its size could swamp the step
             slopes = slopes * (self.mean(_STEP) - self.mean(-_STEP)).T / (2 * _STEP)
-        by_effects = sparse.csr_array(slopes) @ self._known_effects()
-        return float(weights @ self.mean()[:, 0]), slopes @ self.rows.X, by_effects
+        effects_gradient = sparse.csr_array(slopes) @ self._known_effects()
+        return float(weights @ self.mean()[:, 0]), slopes @ self.rows.X, effects_gradient

@@ -57,7 +57,7 @@ class Coordinates:
         self.beta_prior_map = to_prior @ design.to_beta
         self.beta_kernels.shift += to_prior @ design.beta_origin
 
-        by_column = [priors.covariances[level.group] for level in design.levels for _ in range(level.width)]
+        by_column = [priors.covariances[tier.group] for tier in design.tiers for _ in range(tier.width)]
         sds = [prior.spread.used for prior in by_column] + ([priors.sigma.used] if priors.sigma else [])
         self.sd_kernels = _Kernels(sds)
         self.sd_prior_map = self.sd_kernels.inverse_scale * design.unit

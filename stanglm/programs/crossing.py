@@ -1,4 +1,4 @@
-"""What lets crossed chains be transported one at a time."""
+"""What lets crossed nests be transported one at a time."""
 
 from collections.abc import Callable
 
@@ -6,7 +6,7 @@ import numpy as np
 from scipy.sparse.linalg import LinearOperator, eigsh
 
 from stanglm.arrays import Array
-from stanglm.mle.chain import ChainFactor, scale_rows
+from stanglm.mle.nest import NestFactor, scale_rows
 from stanglm.programs.pilot import Pilot
 
 _MOST_SOFT_DIRECTIONS = 24
@@ -18,32 +18,30 @@ class Crossing:
         self.pilot, self.design, self.root = pilot, pilot.factor.design, pilot.factor.root
         design, weights = self.design, pilot.factor.information.weights
         products = (design.Zt @ scale_rows(design.Z, weights[:, None])).tocoo()
-        chain_of = np.repeat(range(len(design.chains)), [c.effects.stop - c.effects.start for c in design.chains])
-        products.data[chain_of[products.row] == chain_of[products.col]] = 0
+        nest_of = np.repeat(range(len(design.nests)), [c.effects.stop - c.effects.start for c in design.nests])
+        products.data[nest_of[products.row] == nest_of[products.col]] = 0
         products.eliminate_zeros()
-        #: The part of Z'WZ that couples different chains.
+        #: The part of Z'WZ that couples different nests.
         self.between = products.tocsr()
-        self.factors = [
-            ChainFactor(c, c.cross_products(weights), self.root[c.columns, c.columns]) for c in design.chains
-        ]
+        self.factors = [NestFactor(c, c.cross_products(weights), self.root[c.columns, c.columns]) for c in design.nests]
 
     def partial_totals(self) -> Array:
-        """Z'W [z, X] less what the other chains explain. With it, each chain alone has the pilot's conditional mean."""
+        """Z'W [z, X] less what the other nests explain. With it, each nest alone has the pilot's conditional mean."""
         design, totals = self.design, self.pilot.totals
         modes = self.pilot.factor.solve(design.times(self.root.T, totals))
         return totals - self.between @ design.times(self.root, modes)
 
-    def _by_chain(self, method: Callable[[ChainFactor, Array], Array], values: Array) -> Array:
-        return np.concatenate([method(factor, values[factor.chain.effects]) for factor in self.factors])
+    def _by_nest(self, method: Callable[[NestFactor, Array], Array], values: Array) -> Array:
+        return np.concatenate([method(factor, values[factor.nest.effects]) for factor in self.factors])
 
     def _coupling(self, white: Array) -> Array:
-        effects = self.design.times(self.root, self._by_chain(ChainFactor.colour, white))
-        return self._by_chain(ChainFactor.whiten, self.design.times(self.root.T, self.between @ effects))
+        effects = self.design.times(self.root, self._by_nest(NestFactor.colour, white))
+        return self._by_nest(NestFactor.whiten, self.design.times(self.root.T, self.between @ effects))
 
     def soft_directions(self, integrated: int) -> tuple[Array, Array]:
         """U and S such that white + U S white has about unit precision, the first `integrated` effects aside.
 
-        Raising one factor's effects and lowering another's leaves the fit unchanged, which no chain can see alone.
+        Raising one factor's effects and lowering another's leaves the fit unchanged, which no nest can see alone.
         """
         size = self.design.effect_count - integrated
 

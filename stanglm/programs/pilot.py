@@ -12,11 +12,11 @@ from stanglm.arrays import Array
 from stanglm.mle.design import Design
 from stanglm.mle.gaussian import GaussianLikelihood
 from stanglm.mle.laplace import LaplaceLikelihood
-from stanglm.mle.optimise import Evaluation, curvature_at, maximise, positive_definite
-from stanglm.mle.point import Point
+from stanglm.mle.optimise import Iterate, curvature_at, maximise, positive_definite
 from stanglm.mle.precision import Factor, Information
 from stanglm.mle.quadrature import QuadratureLikelihood
 from stanglm.mle.start import starting_beta, starting_sds
+from stanglm.mle.value import LikelihoodValue
 from stanglm.programs.coordinates import Coordinates
 
 _COMPLEX_STEP = 1e-30
@@ -58,7 +58,7 @@ class _Posterior:
     def __init__(self, coordinates: Coordinates, likelihood: GaussianLikelihood | LaplaceLikelihood) -> None:
         self.coordinates, self.likelihood = coordinates, likelihood
 
-    def __call__(self, x: Array) -> Evaluation:
+    def __call__(self, x: Array) -> Iterate:
         coordinates, size = self.coordinates, self.coordinates.size
         theta, beta = x[:size], x[size:]
         # The imaginary parts carry exact derivatives through these small maps.
@@ -66,16 +66,18 @@ class _Posterior:
         sigmas, log_priors = coordinates.sigma(thetas), coordinates.theta_log_prior(thetas)
         roots = coordinates.root(thetas) / sigmas
         point = self.likelihood(roots[:, :, -1].real, beta, sigmas[-1].real)
-        changes = np.einsum("ab,abs->s", point.by_root, roots) + point.by_log_sigma * np.log(sigmas) + log_priors
-        beta_prior, by_beta, _ = coordinates.beta_log_prior(beta)
-        gradient = np.append(changes[:-1].imag / _COMPLEX_STEP, point.by_beta + by_beta)
-        return Evaluation(x, point.loglik + log_priors[-1].real + beta_prior, gradient, point)
+        changes = (
+            np.einsum("ab,abs->s", point.root_gradient, roots) + point.log_sigma_gradient * np.log(sigmas) + log_priors
+        )
+        beta_prior, beta_gradient, _ = coordinates.beta_log_prior(beta)
+        gradient = np.append(changes[:-1].imag / _COMPLEX_STEP, point.beta_gradient + beta_gradient)
+        return Iterate(x, point.loglik + log_priors[-1].real + beta_prior, gradient, point)
 
-    def beta_precision(self, point: Point) -> Array:
+    def beta_precision(self, point: LikelihoodValue) -> Array:
         prior_map, precisions = self.coordinates.beta_prior_map, self.coordinates.beta_log_prior(point.beta)[2]
         return point.beta_information() + prior_map.T @ (precisions[:, None] * prior_map)
 
-    def curvature(self, here: Evaluation) -> Array:
+    def curvature(self, here: Iterate) -> Array:
         return positive_definite(curvature_at(self, here, self.beta_precision(here.point)))
 
 
@@ -102,7 +104,7 @@ def pinned_pilot(coordinates: Coordinates, root: Array) -> Pilot:
     return Pilot(whitening, *_working_model(coordinates.design, likelihood, point))
 
 
-def _whitening(posterior: _Posterior, mode: Evaluation) -> Whitening:
+def _whitening(posterior: _Posterior, mode: Iterate) -> Whitening:
     size, curvature = posterior.coordinates.size, posterior.curvature(mode)
     response = -np.linalg.solve(curvature[size:, size:], curvature[size:, :size])
     values, vectors = np.linalg.eigh(curvature[:size, :size] + curvature[:size, size:] @ response)
@@ -112,7 +114,7 @@ def _whitening(posterior: _Posterior, mode: Evaluation) -> Whitening:
     return Whitening(mode.x[:size], theta_spread, mode.x[size:], response @ theta_spread, spread, floor, slope)
 
 
-def _beta_widths(posterior: _Posterior, mode: Evaluation) -> tuple[Array, Array, Array]:
+def _beta_widths(posterior: _Posterior, mode: Iterate) -> tuple[Array, Array, Array]:
     """Axes for beta, and its variance along each as a linear function of the variance components."""
     coordinates, point = posterior.coordinates, mode.point
     count, theta = coordinates.sd_count, mode.x[: coordinates.size]
@@ -132,7 +134,7 @@ def _beta_widths(posterior: _Posterior, mode: Evaluation) -> tuple[Array, Array,
     return np.linalg.inv(precision).T @ axes, 1 - shares.sum(axis=1), shares / np.exp(2 * theta[:count])
 
 
-def _working_model(design: Design, likelihood: Any, point: Point) -> tuple[Factor, Array]:
+def _working_model(design: Design, likelihood: Any, point: LikelihoodValue) -> tuple[Factor, Array]:
     if isinstance(likelihood, GaussianLikelihood):
         return point.factor, likelihood.totals
     modes = likelihood.modes(point.root, point.beta)

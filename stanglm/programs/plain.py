@@ -12,7 +12,7 @@ from stanglm.model.model import Model
 from stanglm.model.parameters import Parameters
 from stanglm.model.priors import Priors
 from stanglm.programs.program import Program, render, response_data
-from stanglm.programs.settings import Settings
+from stanglm.programs.settings import SamplerSettings
 from stanglm.seeds import Stream, generator
 
 
@@ -79,7 +79,7 @@ class PlainProgram(Program):
             data["prior_cor"] = priors.covariances[term.group].correlation.used.named["eta"]
         return data
 
-    def inits(self, settings: Settings) -> list[dict[str, Any]]:
+    def inits(self, settings: SamplerSettings) -> list[dict[str, Any]]:
         return [self._start(generator(settings.seed, Stream.STARTS, chain)) for chain in range(settings.chains)]
 
     def _start(self, random: np.random.Generator) -> dict[str, Any]:
@@ -101,7 +101,7 @@ class PlainProgram(Program):
             start[f"z_{number}"] = random.uniform(-1, 1, (self.data[f"J_{number}"], term.width))
         return start
 
-    def recover(self, values: Mapping[str, Array], settings: Settings) -> Parameters:
+    def recover(self, values: Mapping[str, Array], settings: SamplerSettings) -> Parameters:
         count, groups = settings.total_draws, self.model.groups
         roots = tuple(np.zeros((len(g.columns), len(g.columns), count)) for g in groups)
         effects = tuple(np.empty((len(g.columns), g.size, count)) for g in groups)

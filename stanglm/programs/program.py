@@ -14,7 +14,7 @@ import orjson
 from stanglm.arrays import Array, slices
 from stanglm.model.families import Family
 from stanglm.model.parameters import Parameters
-from stanglm.programs.settings import Settings
+from stanglm.programs.settings import SamplerSettings
 
 STATISTICS = ("lp", "accept_stat", "stepsize", "treedepth", "n_leapfrog", "divergent", "energy")
 # Uniform starts within this radius are more spread out than a standard normal posterior, as R-hat needs.
@@ -46,11 +46,11 @@ class Program:
     #: Significant digits that the output needs.
     digits: int
 
-    def inits(self, settings: Settings) -> list[dict[str, Any]] | None:
+    def inits(self, settings: SamplerSettings) -> list[dict[str, Any]] | None:
         """Each chain's starting values. None starts them at random in a box around the origin."""
         return None
 
-    def recover(self, values: Mapping[str, Array], settings: Settings) -> Parameters:
+    def recover(self, values: Mapping[str, Array], settings: SamplerSettings) -> Parameters:
         raise NotImplementedError
 
     def refined(self, parameters: Parameters) -> "Program | None":

@@ -1,12 +1,12 @@
-"""The quadrature strategy: tiny innermost groups are integrated out on a grid, and outer levels are transported."""
+"""The quadrature strategy: tiny innermost groups are integrated out on a grid, and outer tiers are transported."""
 
 from typing import Any
 
 import numpy as np
 
 from stanglm.arrays import Array, distinct_rows
-from stanglm.mle.chain import Chain
 from stanglm.mle.design import Design
+from stanglm.mle.nest import Nest
 from stanglm.model.parameters import Parameters
 from stanglm.programs.coordinates import Coordinates
 from stanglm.programs.pilot import Pilot
@@ -24,11 +24,11 @@ def obstacle(design: Design) -> str | None:
     """Why this strategy cannot fit the model, if it cannot."""
     if not design.family.has_odds_form:
         return "it needs the logit link"
-    if len(design.chains) != 1:
+    if len(design.nests) != 1:
         return "it needs grouping factors that are all nested"
-    if design.levels[0].width > 1 or (design.levels[0].Z != 1).any():
+    if design.tiers[0].width > 1 or (design.tiers[0].Z != 1).any():
         return "the innermost group term must be an intercept alone"
-    if np.bincount(design.levels[0].codes, design.trials).max() > MOST_TRIALS:
+    if np.bincount(design.tiers[0].codes, design.trials).max() > MOST_TRIALS:
         return f"no innermost group may have more than {MOST_TRIALS} trials"
     return None
 
@@ -38,7 +38,7 @@ class QuadratureProgram(TunedProgram):
 
     def __init__(self, coordinates: Coordinates, pilot: Pilot, draws: int, grid: Grid | None = None) -> None:
         design = coordinates.design
-        self.inner = design.levels[0]
+        self.inner = design.tiers[0]
         super().__init__(coordinates, pilot, first_sampled=self.inner.size)
         outer_columns = [design.row_values[:, 1:], design.row_effects[:, 1:]]
         examples, patterns = distinct_rows(np.column_stack([design.model.X, design.offset, *outer_columns]))
@@ -55,12 +55,12 @@ class QuadratureProgram(TunedProgram):
         self.grid = grid or self._coarsest_grid()
         self.data |= self._rows_data(examples, np.bincount(patterns, design.y)) | self._groups_data()
 
-    def _working_model(self) -> tuple[list[Chain], list[list[Array]], Array]:
-        """The outer levels' share, with the innermost effects eliminated at the pilot's SD."""
+    def _working_model(self) -> tuple[list[Nest], list[list[Array]], Array]:
+        """The outer tiers' share, with the innermost effects eliminated at the pilot's SD."""
         (whole,), ((inner, *blocks),), totals = super()._working_model()
         if not blocks:
             return [], [], totals[:0]
-        outer, size = Chain(whole.levels[1:]), self.inner.size
+        outer, size = Nest(whole.tiers[1:]), self.inner.size
         variance = 1 / (inner[:, :1] + self.pilot.factor.root[0, 0] ** -2)
         products, reduced = [], []
         for depth, (block, own) in enumerate(zip(blocks, outer.own), 1):
@@ -125,7 +125,7 @@ class QuadratureProgram(TunedProgram):
     def _effects(self, root: Array, sigma: Array, beta: Array, white: Array, random: np.random.Generator) -> Array:
         sds = root[0, 0]
         scale = attenuation(sds) / self.data["pilot_attenuation"]
-        outer = self._transport(range(len(self.chains)), root, scale, self._residual_totals(beta / scale), white)
+        outer = self._transport(range(len(self.nests)), root, scale, self._residual_totals(beta / scale), white)
         odds, inner = self._odds(beta, outer), np.empty((self.inner.size, len(sds)))
         for batch in self.batches:
             inner[batch.groups] = draw_intercepts(batch, odds, sds, self.pilot_effects[batch.groups, 0], random)

@@ -19,7 +19,7 @@ _BOUNDS = {
 
 
 @dataclass(frozen=True)
-class Settings:
+class SamplerSettings:
     """None leaves the choice to stanglm. `cores` and `progress` never change the draws."""
 
     seed: int

@@ -16,7 +16,7 @@ from stanglm.programs.coordinates import Coordinates
 from stanglm.programs.pilot import fit_pilot
 from stanglm.programs.plain import PlainProgram
 from stanglm.programs.program import Program
-from stanglm.programs.settings import Settings
+from stanglm.programs.settings import SamplerSettings
 from stanglm.programs.tuned import MarginalProgram, TransportProgram
 
 _FEWEST_TINY_GROUPS = 30
@@ -24,7 +24,7 @@ _SMALL_GROUP = 20
 _MOST_PILOT_NODES = 100
 
 
-def choose_program(model: Model, priors: Priors, settings: Settings) -> Program:
+def choose_program(model: Model, priors: Priors, settings: SamplerSettings) -> Program:
     if settings.prior_only and settings.strategy not in ("auto", "plain"):
         raise StanglmError(f"The {settings.strategy} strategy needs the data, so it cannot serve prior_only.")
     if settings.strategy == "plain" or settings.prior_only:
@@ -54,17 +54,17 @@ def _strategy(design: Design, asked: str) -> str:
         return asked
     if design.family.has_sigma:
         return "marginal"
-    has_tiny_groups = quadrature.obstacle(design) is None and design.levels[0].size >= _FEWEST_TINY_GROUPS
+    has_tiny_groups = quadrature.obstacle(design) is None and design.tiers[0].size >= _FEWEST_TINY_GROUPS
     return "quadrature" if has_tiny_groups else "transport"
 
 
 def _pilot_likelihood(design: Design, strategy: str) -> GaussianLikelihood | LaplaceLikelihood:
     """Laplace's approximation misplaces the SD of small groups, so there the pilot takes a few nodes."""
-    inner = design.levels[0] if len(design.chains) == 1 else None
+    inner = design.tiers[0] if len(design.nests) == 1 else None
     if inner and not design.family.has_sigma and design.trials.sum() < _SMALL_GROUP * inner.size * inner.width:
         innermost = 11 if strategy == "quadrature" else 5 if inner.width == 1 else 3
         for outer in (3, 1):
-            nodes = [innermost] + [outer] * (len(design.levels) - 1)
+            nodes = [innermost] + [outer] * (len(design.tiers) - 1)
             if node_count(design, nodes) <= _MOST_PILOT_NODES:
                 return QuadratureLikelihood(design, nodes)
     return base_likelihood(design)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from stanglm.arrays import Array, blocks_of, slices
-from stanglm.mle.chain import Chain, ChainFactor
+from stanglm.mle.nest import Nest, NestFactor
 from stanglm.model.families import Family
 from stanglm.model.parameters import Parameters
 from stanglm.parallel import thread_map
@@ -14,20 +14,20 @@ from stanglm.programs.coordinates import Coordinates
 from stanglm.programs.crossing import Crossing
 from stanglm.programs.pilot import Pilot
 from stanglm.programs.program import Program, render, response_data
-from stanglm.programs.settings import Settings
+from stanglm.programs.settings import SamplerSettings
 from stanglm.programs.tiny_groups import ATTENUATION
 from stanglm.seeds import Stream, generator
 
 
 def tuned_code(strategy: str, family: Family, depths: Sequence[int]) -> str:
-    """The source depends on nothing but this shape: the number of levels in each chain that Stan factorises."""
-    chains = [list(range(numbers.start + 1, numbers.stop + 1)) for numbers in slices(depths)]
+    """The source depends on nothing but this shape: the number of tiers in each nest that Stan factorises."""
+    nests = [list(range(numbers.start + 1, numbers.stop + 1)) for numbers in slices(depths)]
     return render(
         strategy,
         family=family,
-        chains=chains,
-        sampled=chains[1:] if strategy == "marginal" else chains,
-        levels=bool(chains) or strategy == "quadrature",
+        nests=nests,
+        sampled=nests[1:] if strategy == "marginal" else nests,
+        tiers=bool(nests) or strategy == "quadrature",
         attenuation=ATTENUATION,
     )
 
@@ -54,19 +54,19 @@ class TunedProgram(Program):
     def __init__(self, coordinates: Coordinates, pilot: Pilot, first_sampled: int) -> None:
         self.coordinates, self.pilot, self.design = coordinates, pilot, coordinates.design
         self.first_sampled = first_sampled
-        self.chains, self.cross_products, self.totals = self._working_model()
+        self.nests, self.cross_products, self.totals = self._working_model()
         self.first_factorised = self.design.effect_count - len(self.totals)
         self.soft: tuple[Array, Array] | None = None
-        if len(self.chains) > 1:
+        if len(self.nests) > 1:
             crossing = Crossing(pilot)
             self.totals = np.vstack([self.totals[:first_sampled], crossing.partial_totals()[first_sampled:]])
             self.soft = crossing.soft_directions(first_sampled)
-        self.code = tuned_code(self.strategy, self.design.family, [len(chain.levels) for chain in self.chains])
+        self.code = tuned_code(self.strategy, self.design.family, [len(nest.tiers) for nest in self.nests])
         self.data = coordinates.data() | pilot.whitening.data() | self._effects_data()
 
-    def _working_model(self) -> tuple[list[Chain], list[list[Array]], Array]:
+    def _working_model(self) -> tuple[list[Nest], list[list[Array]], Array]:
         weights = self.pilot.factor.information.weights
-        return self.design.chains, [chain.cross_products(weights) for chain in self.design.chains], self.pilot.totals
+        return self.design.nests, [nest.cross_products(weights) for nest in self.design.nests], self.pilot.totals
 
     def _effects_data(self) -> dict[str, Any]:
         data: dict[str, Any] = {"E": len(self.totals), "ZWz": self.totals[:, 0], "ZWX": self.totals[:, 1:]}
@@ -74,28 +74,28 @@ class TunedProgram(Program):
         if self.soft:
             data |= {"R": len(self.soft[1]), "soft_directions": self.soft[0], "soft_stretch": self.soft[1]}
         first = 1
-        for chain, blocks in zip(self.chains, self.cross_products):
-            for number, (level, block) in enumerate(zip(chain.levels, blocks), first):
+        for nest, blocks in zip(self.nests, self.cross_products):
+            for number, (tier, block) in enumerate(zip(nest.tiers, blocks), first):
                 parts = {
-                    "J": level.size,
-                    "q": level.width,
-                    "Q": chain.columns.stop - level.columns.start,
-                    "col": level.columns.start,
-                    "pos": level.effects.start - self.first_factorised,
+                    "J": tier.size,
+                    "q": tier.width,
+                    "Q": nest.columns.stop - tier.columns.start,
+                    "col": tier.columns.start,
+                    "pos": tier.effects.start - self.first_factorised,
                     "H": block,
                 }
                 data |= {f"{name}{number}": value for name, value in parts.items()}
-            for (inner, outer), children in chain.children.items():
+            for (inner, outer), children in nest.children.items():
                 links = {
-                    "parent": chain.parents[inner, outer],
+                    "parent": nest.parents[inner, outer],
                     "children": np.append(0, children.indices),
                     "bounds": children.indptr,
                 }
                 data |= {f"{name}{first + inner}_{first + outer}": value + 1 for name, value in links.items()}
-            first += len(chain.levels)
+            first += len(nest.tiers)
         return data
 
-    def recover(self, values: Mapping[str, Array], settings: Settings) -> Parameters:
+    def recover(self, values: Mapping[str, Array], settings: SamplerSettings) -> Parameters:
         design, count = self.design, settings.total_draws
         none = np.empty((0, count))
         theta, beta = self.pilot.whitening(values.get("theta_white", none), values.get("beta_white", none))
@@ -110,7 +110,7 @@ class TunedProgram(Program):
             random = generator(settings.seed, Stream.INTEGRATED_EFFECTS, draws.start)
             effects[:, draws] = self._effects(root[:, :, draws], sigma[draws], beta[:, draws], part, random)
 
-        if design.chains:
+        if design.nests:
             thread_map(fill, blocks_of(count, design.effect_count, cells=2**17, least=16), settings.cores)
         return design.parameters(beta, root, sigma, effects)
 
@@ -122,14 +122,14 @@ class TunedProgram(Program):
         return self.totals[:, :1] - self.totals[:, 1:] @ beta
 
     def _transport(self, numbers: range, root: Array, scale: Array, totals: Array, white: Array) -> Array:
-        """The Stan program's map from white noise to the effects of these chains, whose rows `white` holds."""
+        """The Stan program's map from white noise to the effects of these nests, whose rows `white` holds."""
         effects, start = [white[:0]], 0
         for number in numbers:
-            chain, own_root = self.chains[number], root[self.chains[number].columns, self.chains[number].columns]
-            factor = ChainFactor(chain, self.cross_products[number], own_root / scale)
-            rows = slice(chain.effects.start - self.first_factorised, chain.effects.stop - self.first_factorised)
-            mean = factor.whiten(chain.times(factor.root.transpose(1, 0, 2), totals[rows]))
-            effects.append(chain.times(own_root, factor.colour(mean + white[start : start + len(mean)])))
+            nest, own_root = self.nests[number], root[self.nests[number].columns, self.nests[number].columns]
+            factor = NestFactor(nest, self.cross_products[number], own_root / scale)
+            rows = slice(nest.effects.start - self.first_factorised, nest.effects.stop - self.first_factorised)
+            mean = factor.whiten(nest.times(factor.root.transpose(1, 0, 2), totals[rows]))
+            effects.append(nest.times(own_root, factor.colour(mean + white[start : start + len(mean)])))
             start += len(mean)
         return np.concatenate(effects)
 
@@ -140,14 +140,14 @@ class TransportProgram(TunedProgram):
     def __init__(self, coordinates: Coordinates, pilot: Pilot) -> None:
         super().__init__(coordinates, pilot, first_sampled=0)
         design = self.design
-        if any(level.size < 20 for level in design.levels):
+        if any(tier.size < 20 for tier in design.tiers):
             self.default_adapt_delta = 0.9  # few groups leave their SD a long tail, where large steps diverge
         self.data |= response_data(design.family, design.y, design.trials)
         self.data |= rows_data(design.row_values, design.row_effects)
         self.data |= {"X": design.X, "offsets": design.offset, "has_offsets": int(design.offset.any())}
 
     def _effects(self, root: Array, sigma: Array, beta: Array, white: Array, random: np.random.Generator) -> Array:
-        return self._transport(range(len(self.chains)), root, sigma, self._residual_totals(beta) / sigma, white)
+        return self._transport(range(len(self.nests)), root, sigma, self._residual_totals(beta) / sigma, white)
 
 
 class MarginalProgram(TunedProgram):
@@ -155,7 +155,7 @@ class MarginalProgram(TunedProgram):
 
     def __init__(self, coordinates: Coordinates, pilot: Pilot) -> None:
         design = coordinates.design
-        super().__init__(coordinates, pilot, first_sampled=design.chains[0].effects.stop if design.chains else 0)
+        super().__init__(coordinates, pilot, first_sampled=design.nests[0].effects.stop if design.nests else 0)
         self.data |= {"N": len(design.y), "y_squares": design.y @ design.y}
         coupling = (design.Zt @ design.Z[:, self.first_sampled :]).tocsr()
         self.coupling = coupling[: self.first_sampled]
@@ -172,7 +172,7 @@ class MarginalProgram(TunedProgram):
 
     def _effects(self, root: Array, sigma: Array, beta: Array, white: Array, random: np.random.Generator) -> Array:
         totals = self._residual_totals(beta) / sigma
-        crossed = self._transport(range(1, len(self.chains)), root, sigma, totals, white)
+        crossed = self._transport(range(1, len(self.nests)), root, sigma, totals, white)
         if self.soft:
             totals[: self.first_sampled] -= self.coupling @ crossed / sigma
         # For Gaussian data the working model is exact, so fresh noise gives exact conditional draws.

@@ -20,14 +20,14 @@ from stanglm.bayes.sampling import Posterior
 from stanglm.errors import StanglmError
 from stanglm.files import StrPath, write_whole
 from stanglm.fitting.results import BayesResult, MLResult, Result
-from stanglm.mle.estimate import Estimate
-from stanglm.mle.search import Options
+from stanglm.mle.estimate import MLEstimate
+from stanglm.mle.search import MLSettings
 from stanglm.model.distributions import Distribution
 from stanglm.model.labels import labelled
 from stanglm.model.model import Model, build_model
 from stanglm.model.parameters import Parameters
 from stanglm.model.priors import CovariancePrior, Prior, Priors
-from stanglm.programs.settings import Settings, Tuning
+from stanglm.programs.settings import SamplerSettings, Tuning
 from stanglm.storage.packing import Packer, checksum, packed_column, packed_index, unpacked, unpacked_index, verified
 from stanglm.summaries.posterior import ARVIZ_STATISTICS, posterior_variables, to_datatree
 
@@ -55,7 +55,7 @@ def _state(result: Result) -> dict[str, Any]:
     }
     if isinstance(result, MLResult):
         return state | {
-            "options": vars(result.options),
+            "options": vars(result.settings),
             "estimate": vars(result.estimate) | {"parameters": vars(result.parameters)},
         }
     posterior = result.posterior
@@ -144,8 +144,8 @@ def _result(state: dict[str, Any], tree: Any) -> Result:
     if "estimate" in state:
         estimate = _tuples(state["estimate"])
         estimate["parameters"] = Parameters(**_tuples(estimate["parameters"]))
-        return MLResult(model, Options(**state["options"]), Estimate(**estimate))
-    settings, tuning, stored = Settings(**state["settings"]), Tuning(**state["tuning"]), _tuples(state["priors"])
+        return MLResult(model, MLSettings(**state["options"]), MLEstimate(**estimate))
+    settings, tuning, stored = SamplerSettings(**state["settings"]), Tuning(**state["tuning"]), _tuples(state["priors"])
     stored["coefficients"] = tuple(map(_prior, stored["coefficients"]))
     stored["covariances"] = tuple(
         CovariancePrior(_prior(c["spread"]), _prior(c["correlation"])) for c in stored["covariances"]

@@ -14,7 +14,7 @@ from stanglm.model.labels import label_frame, labelled
 from stanglm.model.lookup import find_column, find_grouping, find_level
 from stanglm.model.model import Model
 from stanglm.parallel import single_threaded_blas
-from stanglm.programs.settings import Settings
+from stanglm.programs.settings import SamplerSettings
 from stanglm.summaries.tidy import tidy
 from stanglm.validation.comparison import require_same_rows
 
@@ -23,7 +23,7 @@ def _flat(by_grouping: tuple[Array, ...]) -> Array:
     return np.concatenate([[], *(values.ravel() for values in by_grouping)])
 
 
-def _moments(result: MLResult, sampler: Settings | None) -> Moments | None:
+def _moments(result: MLResult, sampler: SamplerSettings | None) -> Moments | None:
     model, point = result.model, result.parameters
     if model.family.has_sigma or not any(root.any() for root in point.roots):
         # The conditional distribution is normal, or a point at zero, so its mode is its mean.
@@ -37,7 +37,7 @@ def _moments(result: MLResult, sampler: Settings | None) -> Moments | None:
     return moments
 
 
-def eb_table(result: MLResult, sampler: Settings | None) -> pd.DataFrame:
+def eb_table(result: MLResult, sampler: SamplerSettings | None) -> pd.DataFrame:
     """Means that need Stan are left blank if there is no `sampler`."""
     model = result.model
     if not model.groups:
@@ -77,7 +77,7 @@ def comparison_table(fb: BayesResult, ml: MLResult) -> pd.DataFrame:
     }
     keys = ["group", "level", "term"]
     full = tidy(fb, "ran_vals", Interval(), with_details=False)[[*keys, *names]].rename(columns=names)
-    empirical = eb_table(ml, Settings(fb.seed, engine=fb.settings.engine, cores=fb.settings.cores))
+    empirical = eb_table(ml, SamplerSettings(fb.seed, engine=fb.settings.engine, cores=fb.settings.cores))
     counts = [name for name in empirical if name not in keys and not name.startswith("eb_")]
     order = [*keys, *counts, *names.values(), *(name for name in empirical if name.startswith("eb_"))]
     return full.merge(empirical, on=keys)[order]

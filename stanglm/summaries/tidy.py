@@ -10,7 +10,7 @@ from scipy import sparse
 from stanglm.errors import StanglmError
 from stanglm.fitting.intervals import ESTIMATE_COLUMNS, Columns, Interval
 from stanglm.fitting.results import MLResult, Result
-from stanglm.mle.chain import rows_matrix
+from stanglm.mle.nest import rows_matrix
 from stanglm.model.labels import Labelled, label_frame, labelled
 from stanglm.model.model import Model
 from stanglm.model.parameters import Parameters

@@ -99,4 +99,4 @@ def _comparable(results: Mapping[str, MLResult]) -> Mapping[str, MLResult]:
 
 
 def _refitted(result: MLResult, **changes: Any) -> MLResult:
-    return MLResult.fitted(result.model, replace(result.options, **changes))
+    return MLResult.fitted(result.model, replace(result.settings, **changes))

@@ -21,8 +21,8 @@ Entries = list[dict[int, Array]]
 
 
 @dataclass(frozen=True, eq=False)
-class Level:
-    """A grouping factor as the solvers see it. Effects lie in one vector, level by level and column by column."""
+class Tier:
+    """A grouping factor as the solvers see it. Effects lie in one vector, tier by tier and column by column."""
 
     group: int
     size: int
@@ -49,12 +49,12 @@ class Level:
         return self.matrix.T
 
 
-def levels_of(groupings: Sequence[tuple[int, Grouping, Array]]) -> list[Level]:
+def tiers_of(groupings: Sequence[tuple[int, Grouping, Array]]) -> list[Tier]:
     """One after another, from each grouping's position in its model, the grouping, and the columns to use for it."""
     columns = slices([Z.shape[1] for _, _, Z in groupings])
     effects = slices([Z.shape[1] * grouping.size for _, grouping, Z in groupings])
     return [
-        Level(position, grouping.size, grouping.codes, Z, *places)
+        Tier(position, grouping.size, grouping.codes, Z, *places)
         for (position, grouping, Z), *places in zip(groupings, columns, effects)
     ]
 
@@ -65,24 +65,24 @@ def rows_matrix(values: Array, indices: Array, width: int) -> sparse.csr_array:
     return sparse.csr_array((values.ravel(), indices.ravel(), starts), shape=(len(values), width))
 
 
-class Chain:
-    """Levels that are each nested in the next. A level's path is its own columns and those of all outer levels."""
+class Nest:
+    """Tiers that are each nested in the next. A tier's path is its own columns and those of all outer tiers."""
 
-    def __init__(self, levels: Sequence[Level]) -> None:
-        self.levels = tuple(levels)
-        self.columns = slice(levels[0].columns.start, levels[-1].columns.stop)
-        self.effects = slice(levels[0].effects.start, levels[-1].effects.stop)
-        self.own = slices([level.width for level in levels])
-        self.depth_of = [depth for depth, level in enumerate(levels) for _ in range(level.width)]
+    def __init__(self, tiers: Sequence[Tier]) -> None:
+        self.tiers = tuple(tiers)
+        self.columns = slice(tiers[0].columns.start, tiers[-1].columns.stop)
+        self.effects = slice(tiers[0].effects.start, tiers[-1].effects.stop)
+        self.own = slices([tier.width for tier in tiers])
+        self.depth_of = [depth for depth, tier in enumerate(tiers) for _ in range(tier.width)]
         self.width = len(self.depth_of)
-        self.column_effects = slices([levels[depth].size for depth in self.depth_of])
-        self.Z = np.hstack([level.Z for level in levels])
+        self.column_effects = slices([tiers[depth].size for depth in self.depth_of])
+        self.Z = np.hstack([tier.Z for tier in tiers])
         self.parents: dict[tuple[int, int], Array] = {}
         self.children: dict[tuple[int, int], sparse.csr_array] = {}
-        for inner, outer in combinations(range(len(levels)), 2):
-            parents = self.parents[inner, outer] = np.empty(levels[inner].size, dtype=np.intp)
-            parents[levels[inner].codes] = levels[outer].codes
-            membership = rows_matrix(np.ones((len(parents), 1)), parents, levels[outer].size)
+        for inner, outer in combinations(range(len(tiers)), 2):
+            parents = self.parents[inner, outer] = np.empty(tiers[inner].size, dtype=np.intp)
+            parents[tiers[inner].codes] = tiers[outer].codes
+            membership = rows_matrix(np.ones((len(parents), 1)), parents, tiers[outer].size)
             self.children[inner, outer] = membership.T.tocsr()
 
     def up(self, values: Any, inner: int, outer: int) -> Any:
@@ -98,7 +98,7 @@ class Chain:
         return [effects[rows] for rows in self.column_effects]
 
     def times(self, root: Array, effects: Array) -> Array:
-        """Multiplies each group's effects by its level's block of `root`, draw by draw."""
+        """Multiplies each group's effects by its tier's block of `root`, draw by draw."""
         parts, product = self.split(effects), np.empty(effects.shape)
         for a, total in enumerate(self.split(product)):
             own = self.own[self.depth_of[a]]
@@ -108,25 +108,25 @@ class Chain:
         return product
 
     def cross_products(self, weights: Array) -> list[Array]:
-        """Z'WZ by level: (groups, own columns x path)."""
+        """Z'WZ by tier: (groups, own columns x path)."""
         weighted = weights[:, None] * self.Z
-        blocks = [level.transposed @ weighted[:, own.start :] for level, own in zip(self.levels, self.own)]
+        blocks = [tier.transposed @ weighted[:, own.start :] for tier, own in zip(self.tiers, self.own)]
         return [
-            block.reshape(level.width, level.size, -1).transpose(1, 0, 2).reshape(level.size, -1)
-            for level, block in zip(self.levels, blocks)
+            block.reshape(tier.width, tier.size, -1).transpose(1, 0, 2).reshape(tier.size, -1)
+            for tier, block in zip(self.tiers, blocks)
         ]
 
 
-class ChainFactor:
+class NestFactor:
     """A = L D L', for one Lambda or for a trailing axis of them. Solves take dense or sparse right sides."""
 
-    def __init__(self, chain: Chain, cross_products: list[Array], root: Array) -> None:
-        self.chain, self.cross_products = chain, cross_products
-        self.root = root.reshape(chain.width, chain.width, -1)
+    def __init__(self, nest: Nest, cross_products: list[Array], root: Array) -> None:
+        self.nest, self.cross_products = nest, cross_products
+        self.root = root.reshape(nest.width, nest.width, -1)
         entries: Entries = []
-        for own, block in zip(chain.own, cross_products):
+        for own, block in zip(nest.own, cross_products):
             for k in range(own.start, own.stop):
-                entries.append({a: block @ self._coefficients(own, k, a) for a in range(k, chain.width)})
+                entries.append({a: block @ self._coefficients(own, k, a) for a in range(k, nest.width)})
                 entries[k][k] += 1
         self.pivots: list[Array] = []
         self.lower: Entries = []
@@ -134,8 +134,8 @@ class ChainFactor:
             self.pivots.append(column.pop(k))
             self.lower.append({a: entry / self.pivots[k] for a, entry in column.items()})
             for b in column:
-                for a in range(b, chain.width):
-                    entries[b][a] -= chain.up(self.lower[k][a] * column[b], k, b)
+                for a in range(b, nest.width):
+                    entries[b][a] -= nest.up(self.lower[k][a] * column[b], k, b)
 
     def _coefficients(self, own: slice, k: int, a: int) -> Array:
         return (self.root[own, None, k] * self.root[None, own.start :, a]).reshape(-1, self.root.shape[2])
@@ -149,7 +149,7 @@ class ChainFactor:
         right = list(right)
         for k, column in enumerate(self.lower):
             for a, entry in column.items():
-                right[a] = right[a] - self.chain.up(scale_rows(right[k], entry), k, a)
+                right[a] = right[a] - self.nest.up(scale_rows(right[k], entry), k, a)
         return right
 
     def backward(self, right: list[Any]) -> list[Any]:
@@ -157,59 +157,59 @@ class ChainFactor:
         right = list(right)
         for k in reversed(range(len(right))):
             for a, entry in self.lower[k].items():
-                right[k] = right[k] - scale_rows(self.chain.down(right[a], k, a), entry)
+                right[k] = right[k] - scale_rows(self.nest.down(right[a], k, a), entry)
         return right
 
     def solve(self, right: Array) -> Array:
-        halfway = self.forward(self.chain.split(right))
+        halfway = self.forward(self.nest.split(right))
         return np.concatenate(self.backward([part / pivot for part, pivot in zip(halfway, self.pivots)]))
 
     def whiten(self, right: Array) -> Array:
         """D^-1/2 L^-1 right"""
-        halfway = self.forward(self.chain.split(right))
+        halfway = self.forward(self.nest.split(right))
         return np.concatenate([part / np.sqrt(pivot) for part, pivot in zip(halfway, self.pivots)])
 
     def colour(self, white: Array) -> Array:
         """L'^-1 D^-1/2 white, which has covariance A^-1 if white is standard normal."""
-        parts = [part / np.sqrt(pivot) for part, pivot in zip(self.chain.split(white), self.pivots)]
+        parts = [part / np.sqrt(pivot) for part, pivot in zip(self.nest.split(white), self.pivots)]
         return np.concatenate(self.backward(parts))
 
     def inverse(self) -> Entries:
         """A^-1, where A is not zero."""
         return self.pull_back([1 / pivot for pivot in self.pivots])
 
-    def pull_back(self, by_pivot: list[Array], by_lower: Entries | None = None) -> Entries:
+    def pull_back(self, pivot_gradient: list[Array], lower_gradient: Entries | None = None) -> Entries:
         """Turns a function's gradient in D and L into its symmetric gradient in A."""
-        by_entry: Entries = [{} for _ in self.pivots]
-        for k in reversed(range(len(by_entry))):
-            diagonal = by_pivot[k]
+        entry_gradient: Entries = [{} for _ in self.pivots]
+        for k in reversed(range(len(entry_gradient))):
+            diagonal = pivot_gradient[k]
             for a, entry in self.lower[k].items():
-                direct: Any = by_lower[k][a] / (2 * self.pivots[k]) if by_lower else 0
-                by_entry[k][a] = direct - sum(
-                    other * self.chain.down(by_entry[min(a, b)][max(a, b)], k, min(a, b))
+                direct: Any = lower_gradient[k][a] / (2 * self.pivots[k]) if lower_gradient else 0
+                entry_gradient[k][a] = direct - sum(
+                    other * self.nest.down(entry_gradient[min(a, b)][max(a, b)], k, min(a, b))
                     for b, other in self.lower[k].items()
                 )
-                diagonal = diagonal - entry * (by_entry[k][a] + direct)
-            by_entry[k][k] = diagonal
-        return by_entry
+                diagonal = diagonal - entry * (entry_gradient[k][a] + direct)
+            entry_gradient[k][k] = diagonal
+        return entry_gradient
 
-    def input_gradients(self, by_entry: Entries, with_weights: bool) -> tuple[Array, Array]:
+    def input_gradients(self, entry_gradient: Entries, with_weights: bool) -> tuple[Array, Array]:
         """Turns a symmetric gradient in A into gradients in Lambda and, if asked, in the rows' weights."""
-        chain, root = self.chain, self.root[:, :, 0]
-        by_root, by_weight = np.zeros_like(root), np.zeros(len(chain.Z) if with_weights else 0)
-        for level, own, block in zip(chain.levels, chain.own, self.cross_products):
-            path = slice(own.start, chain.width)
-            pairs = [(k, a) for k in range(own.start, own.stop) for a in range(own.start, chain.width)]
-            # An entry that couples two levels stands twice in A, and is stored once.
-            stacked = np.hstack([by_entry[min(k, a)][max(k, a)] * (1 + (a >= own.stop)) for k, a in pairs])
-            totals = (block.T @ stacked).reshape(level.width, chain.width - own.start, level.width, -1)
-            by_root[own, own] += np.einsum("mrka,ra->mk", totals, root[path, path])
-            by_root[path, path] += np.einsum("mrka,mk->ra", totals, root[own, own])
+        nest, root = self.nest, self.root[:, :, 0]
+        root_gradient, weight_gradient = np.zeros_like(root), np.zeros(len(nest.Z) if with_weights else 0)
+        for tier, own, block in zip(nest.tiers, nest.own, self.cross_products):
+            path = slice(own.start, nest.width)
+            pairs = [(k, a) for k in range(own.start, own.stop) for a in range(own.start, nest.width)]
+            # An entry that couples two tiers stands twice in A, and is stored once.
+            stacked = np.hstack([entry_gradient[min(k, a)][max(k, a)] * (1 + (a >= own.stop)) for k, a in pairs])
+            totals = (block.T @ stacked).reshape(tier.width, nest.width - own.start, tier.width, -1)
+            root_gradient[own, own] += np.einsum("mrka,ra->mk", totals, root[path, path])
+            root_gradient[path, path] += np.einsum("mrka,mk->ra", totals, root[own, own])
             if with_weights:
-                scaled = chain.Z[:, path] @ root[path, path]
-                by_row = stacked[level.codes].reshape(len(scaled), level.width, -1)
-                by_weight += np.einsum("ika,ik,ia->i", by_row, scaled[:, : level.width], scaled)
-        return by_root, by_weight
+                scaled = nest.Z[:, path] @ root[path, path]
+                by_row = stacked[tier.codes].reshape(len(scaled), tier.width, -1)
+                weight_gradient += np.einsum("ika,ik,ia->i", by_row, scaled[:, : tier.width], scaled)
+        return root_gradient, weight_gradient
 
 
 def scale_rows(matrix: Any, factors: Array) -> Any:

@@ -7,7 +7,7 @@ from stanglm.mle.precision import Factor
 
 
 @dataclass(frozen=True, eq=False)
-class Point:
+class LikelihoodValue:
     """In a `Design`'s coordinates. Lambda is relative to sigma, so that b = Lambda @ modes has covariance
     sigma^2 Lambda Lambda'."""
 
@@ -16,9 +16,9 @@ class Point:
     sigma: float
     modes: Array
     factor: Factor
-    by_root: Array
-    by_beta: Array
-    by_log_sigma: float = 0.0
+    root_gradient: Array
+    beta_gradient: Array
+    log_sigma_gradient: float = 0.0
 
     @property
     def root(self) -> Array:
