@@ -18,6 +18,7 @@ from benchmarks.suite import header, row
 from stanglm.executors import Workers
 from stanglm.fitting.tasks import Task
 from stanglm.model.rows import fitted_rows
+from stanglm.model.spec import Spec
 from stanglm.prediction.predictor import Predictor, Treatment
 from stanglm.programs import tuned
 from stanglm.programs.prior_draws import draw_from_priors
@@ -67,7 +68,7 @@ def template(case, engine):
     settings = SamplerSettings(
         0, chains=1, draws=DRAWS, warmup=200, thin=8, adapt_delta=0.9, engine=engine, strategy=case.strategy
     )
-    return Task.checked(formula, data, settings, priors, family=case.family, link=case.link)
+    return Task.checked(Spec(formula, case.family, case.link), data, settings, priors)
 
 
 def quantities(model, parameters):

@@ -8,6 +8,7 @@ import pandas as pd
 import stanglm
 from stanglm.model.model import build_model
 from stanglm.model.priors import resolve_priors
+from stanglm.model.spec import Spec
 from stanglm.programs.settings import SamplerSettings
 from stanglm.programs.strategy import choose_program
 
@@ -36,8 +37,12 @@ def quick_fit(formula, data, **options):
     return stanglm.fit(formula, data, **{"seed": 1, "engine": "stanli", "progress": False, **options})
 
 
+def model_of(formula, data, **declared):
+    return build_model(Spec(formula, **declared), data)
+
+
 def program_for(formula, data, strategy="auto", priors=None, **options):
-    model = build_model(formula, data, **options)
+    model = model_of(formula, data, **options)
     return choose_program(model, resolve_priors(model, priors), SamplerSettings(0, strategy=strategy))
 
 

@@ -5,8 +5,7 @@ import pytest
 
 import stanglm
 from stanglm import StanglmError
-from stanglm.model.model import build_model
-from tests.support import EVERYTHING, SLEEP, dataset, quick_fit, simulated
+from tests.support import EVERYTHING, SLEEP, dataset, model_of, quick_fit, simulated
 
 DATA = simulated()
 NUMBERS = ["estimate", "std_error"]
@@ -29,8 +28,8 @@ def test_every_coding_of_an_outcome_is_the_same(no, yes):
 def test_success_is_yes_in_any_case_or_order_unless_chosen():
     words = np.where(DATA.yes, np.where(DATA.w > 0, "yes", "Yes"), "no")
     data = DATA.assign(out=pd.Categorical(words, ["yes", "Yes", "no"]))
-    np.testing.assert_array_equal(build_model("out ~ x", data).y, DATA.yes)
-    np.testing.assert_array_equal(build_model("out ~ x", data, success="no").y, 1 - DATA.yes)
+    np.testing.assert_array_equal(model_of("out ~ x", data).y, DATA.yes)
+    np.testing.assert_array_equal(model_of("out ~ x", data, success="no").y, 1 - DATA.yes)
 
 
 @pytest.mark.parametrize(
@@ -98,12 +97,12 @@ def test_awkward_names_give_the_numbers_of_plain_ones(fitter):
 
 def test_a_level_and_a_column_never_share_a_name():
     data = DATA.assign(v=DATA.yes.astype(str), v1=DATA.x)
-    assert build_model("y ~ v + v1", data).fixed.names == ("(Intercept)", "v[1]", "v1")
+    assert model_of("y ~ v + v1", data).fixed.names == ("(Intercept)", "v[1]", "v1")
 
 
 def test_groups_are_keyed_on_tuples():
     data = DATA.assign(s=np.where(DATA.yes, "p:q", "p"), t=np.where(DATA.yes, "r", "q:r"))
-    assert len(set(build_model("y ~ (1 | s:t)", data).groups[0].levels)) == 2
+    assert len(set(model_of("y ~ (1 | s:t)", data).groups[0].levels)) == 2
 
 
 def test_ids_in_a_file_keep_their_zeros_and_sort_as_numbers(tmp_path):
@@ -133,7 +132,7 @@ def test_aliased_columns_are_dropped_and_named(fitter):
 
 
 def test_declared_factors_and_references():
-    model = build_model("y ~ top + f", DATA, factors=["top"], reference={"f": "r"})
+    model = model_of("y ~ top + f", DATA, factors=["top"], reference={"f": "r"})
     assert model.fixed.names == ("(Intercept)", "top1", "top2", "top3", "fp", "fq")
 
 

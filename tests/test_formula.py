@@ -6,8 +6,7 @@ from hypothesis import strategies as st
 
 from stanglm import StanglmError
 from stanglm.model.formula import parse_formula, updated_formula
-from stanglm.model.model import build_model
-from tests.support import reference, simulated
+from tests.support import model_of, reference, simulated
 
 R = reference("model_matrices")
 DATA = simulated()
@@ -15,7 +14,7 @@ DATA = simulated()
 
 @pytest.mark.parametrize("case", R["cases"], ids=lambda case: case["formula"])
 def test_columns_and_names_are_those_of_r(case):
-    model = build_model(case["formula"], pd.DataFrame(R["data"]))
+    model = model_of(case["formula"], pd.DataFrame(R["data"]))
     assert list(model.fixed.names) == case["columns"]
     np.testing.assert_allclose(np.sqrt(np.arange(1, 37)) @ model.X, case["weighted_sums"], atol=1e-8)
 
@@ -39,7 +38,7 @@ def test_columns_and_names_are_those_of_r(case):
     ],
 )
 def test_group_terms(terms, expected):
-    model = build_model(f"y ~ {terms}", DATA)
+    model = model_of(f"y ~ {terms}", DATA)
     assert {g.name: [list(g.columns[block]) for block in g.blocks] for g in model.groups} == expected
     assert model.fixed.names == ("(Intercept)",)
 
@@ -78,7 +77,7 @@ def test_group_terms(terms, expected):
 )
 def test_a_wrong_formula_is_explained(formula, message):
     with pytest.raises(StanglmError, match=message):
-        build_model(formula, DATA)
+        model_of(formula, DATA)
 
 
 @pytest.mark.parametrize(
@@ -117,7 +116,7 @@ PIECES = [
 )
 def test_any_text_gives_a_model_or_our_error(start, pieces, closed):
     try:
-        model = build_model(start + "".join(pieces) + ")" * closed, DATA[["y", "x", "w", "f", "a"]])
+        model = model_of(start + "".join(pieces) + ")" * closed, DATA[["y", "x", "w", "f", "a"]])
     except StanglmError as error:
         assert str(error)
     else:
@@ -126,7 +125,7 @@ def test_any_text_gives_a_model_or_our_error(start, pieces, closed):
 
 @given(st.permutations(["x", "f", "x:f", "I(w^2)", "(w | a)", "(1 | c)"]), st.sampled_from(["+", " + ", "\n+\t"]))
 def test_order_and_spacing_of_terms_leave_the_model_alone(terms, plus):
-    model = build_model("y~" + plus.join(terms), DATA)
-    expected = build_model("y ~ x * f + I(w^2)", DATA).X
+    model = model_of("y~" + plus.join(terms), DATA)
+    expected = model_of("y ~ x * f + I(w^2)", DATA).X
     assert np.linalg.matrix_rank(np.hstack([model.X, expected])) == model.X.shape[1] == expected.shape[1]
     assert {g.name: g.columns for g in model.groups} == {"a": ("(Intercept)", "w"), "c": ("(Intercept)",)}

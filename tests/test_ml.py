@@ -11,8 +11,7 @@ from stanglm.mle.gaussian import GaussianLikelihood
 from stanglm.mle.laplace import LaplaceLikelihood
 from stanglm.mle.objective import Objective
 from stanglm.mle.quadrature import QuadratureLikelihood
-from stanglm.model.model import build_model
-from tests.support import GU1, SLEEP, dataset, reference, simulated
+from tests.support import GU1, SLEEP, dataset, model_of, reference, simulated
 
 LME4, NESTED, R = reference("lme4")["cases"], reference("nested")["cases"], reference("r_tests")
 DATA = simulated()
@@ -84,7 +83,7 @@ def test_automatic_nodes_reach_the_converged_answer(name):
 )
 def test_gradients_are_exact(formula, options, likelihood, sparse_from, monkeypatch):
     monkeypatch.setattr(precision, "_CELLS_WORTH_SPARSITY", sparse_from)
-    objective, random = Objective(likelihood(Design(build_model(formula, DATA, **options)))), np.random.default_rng(0)
+    objective, random = Objective(likelihood(Design(model_of(formula, DATA, **options)))), np.random.default_rng(0)
     x = objective.start().x
     x = x + random.normal(0, 0.2, len(x))
     differences = [(objective(x + h).value - objective(x - h).value) / 2e-4 for h in 1e-4 * np.eye(len(x))]
@@ -92,7 +91,7 @@ def test_gradients_are_exact(formula, options, likelihood, sparse_from, monkeypa
 
 
 def test_one_node_is_laplace():
-    design = Design(build_model("yes ~ x + (w | a) + (1 | b)", DATA))
+    design = Design(model_of("yes ~ x + (w | a) + (1 | b)", DATA))
     laplace, quadrature = (
         Objective(f).start() for f in (LaplaceLikelihood(design), QuadratureLikelihood(design, [1, 1]))
     )

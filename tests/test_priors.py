@@ -4,15 +4,14 @@ from scipy import stats
 
 import stanglm
 from stanglm import StanglmError
-from stanglm.model.model import build_model
 from stanglm.model.priors import resolve_priors
-from tests.support import GU1, assert_same_posterior, dataset, quick_fit, simulated
+from tests.support import GU1, assert_same_posterior, dataset, model_of, quick_fit, simulated
 
 DATA = simulated()
 
 
 def arguments(formula, data=DATA, priors=None, **options):
-    resolved = resolve_priors(build_model(formula, data, **options), priors)
+    resolved = resolve_priors(model_of(formula, data, **options), priors)
     return np.array([prior.used.arguments for prior in resolved.coefficients])
 
 

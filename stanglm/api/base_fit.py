@@ -219,4 +219,8 @@ class Fit(Predictions, Generic[Kind]):
         for name in changes:
             require_choice("argument", name, inspect.signature(fitter).parameters)
         text = self.formula if formula is None else updated_formula(self._result.model.formula, formula)
-        return fitter(text, self._table if data is None else data, **{**self._arguments, **changes})
+        arguments = {**self._result.model.spec.arguments, **self._arguments, **changes}
+        if isinstance(changes.get("priors"), Mapping):
+            priors = self._arguments["priors"] | dict(changes["priors"])
+            arguments["priors"] = {key: prior for key, prior in priors.items() if prior is not None}
+        return fitter(text, self._table if data is None else data, **arguments)

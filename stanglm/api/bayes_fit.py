@@ -16,6 +16,7 @@ from stanglm.fitting.intervals import Interval
 from stanglm.fitting.results import BayesResult
 from stanglm.fitting.tasks import Task
 from stanglm.model.labels import MAIN_EFFECTS, labelled
+from stanglm.model.spec import Spec
 from stanglm.programs.program import to_json
 from stanglm.programs.settings import SamplerSettings
 from stanglm.report.facts import warn_if_unsound
@@ -168,6 +169,7 @@ def fit(
     >>> round(fb.fixef().loc["Days", "estimate"])
     10
     """
+    spec = Spec.among(locals())
     settings = SamplerSettings(
         seed=new_seed() if seed is None else seed,
         chains=chains,
@@ -182,10 +184,9 @@ def fit(
         cores=cores,
         progress=progress,
     )
-    declared = {"family": family, "link": link, "success": success, "factors": factors, "reference": reference}
     table = load_table(data, [formula])
-    result, about = run_cached(Task.checked(formula, table, settings, priors, **declared), cache, any_seed=seed is None)
+    result, about = run_cached(Task.checked(spec, table, settings, priors), cache, any_seed=seed is None)
     assert isinstance(result, BayesResult)
-    arguments = declared | vars(settings) | {"seed": result.seed, "priors": result.priors.given, "cache": cache}
+    arguments = vars(settings) | {"seed": result.seed, "priors": result.priors.given, "cache": cache}
     warn_if_unsound(result)
     return BayesFit(result, about, table, arguments)

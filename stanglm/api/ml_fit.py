@@ -12,6 +12,7 @@ from stanglm.files import StrPath
 from stanglm.fitting.results import MLResult
 from stanglm.fitting.tasks import Task
 from stanglm.mle.search import MLSettings
+from stanglm.model.spec import Spec
 from stanglm.programs.settings import SamplerSettings
 from stanglm.report.facts import warn_if_unsound
 from stanglm.summaries.empirical_bayes import conditional_density, eb_table
@@ -100,9 +101,9 @@ def fit_ml(
     >>> round(ml.loglik, 2)
     -871.81
     """
-    options, table = MLSettings(nagq, reml, method), load_table(data, [formula])
-    declared = {"family": family, "link": link, "success": success, "factors": factors, "reference": reference}
-    result, about = run_cached(Task.checked(formula, table, options, None, **declared), cache)
+    spec = Spec.among(locals())
+    settings, table = MLSettings(nagq, reml, method), load_table(data, [formula])
+    result, about = run_cached(Task.checked(spec, table, settings), cache)
     assert isinstance(result, MLResult)
     warn_if_unsound(result)
-    return MLFit(result, about, table, declared | vars(options) | {"cache": cache})
+    return MLFit(result, about, table, vars(settings) | {"cache": cache})

@@ -37,6 +37,7 @@ def data_hash(model: Model) -> str:
 def inputs(task: Task) -> dict[str, Any]:
     model, settings = task.model, task.settings
     return {
+        **model.spec.arguments,
         "formula": model.formula.text,
         "family": model.family.name,
         "link": model.family.link,

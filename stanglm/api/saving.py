@@ -18,8 +18,7 @@ def load(path: StrPath) -> BayesFit | MLFit:
     """
     result, about = load_result(Path(path, "fit.nc") if Path(path).expanduser().is_dir() else path)
     model = result.model
-    declared = {"family": model.family.name, "link": model.family.link, "success": model.success}
     if isinstance(result, BayesResult):
-        arguments = declared | result.settings.affecting_draws() | {"priors": result.priors.given}
+        arguments = result.settings.affecting_draws() | {"priors": result.priors.given}
         return BayesFit(result, about, model.frame, arguments)
-    return MLFit(result, about, model.frame, declared | vars(result.settings))
+    return MLFit(result, about, model.frame, vars(result.settings))

@@ -16,8 +16,9 @@ from stanglm.cli import DONE, ENGINE_FAILED, NOT_CONVERGED
 from stanglm.errors import StanglmError
 from stanglm.executors import Workers
 from stanglm.fitting.intervals import Interval
-from stanglm.model.model import build_model
+from stanglm.model.intake import checked_model
 from stanglm.model.priors import resolve_priors
+from stanglm.model.spec import Spec
 from stanglm.notices import notify
 from stanglm.pipeline.study import run_study
 from stanglm.programs.settings import SamplerSettings
@@ -88,7 +89,7 @@ def code(data: str, formula: str, strategy: str = "plain", out: str | None = Non
     table = _read(data, formula, options)
     priors = options.pop("priors", None)
     settings = SamplerSettings(0, prior_only=options.pop("prior_only", False), strategy=strategy)
-    model = build_model(formula, table, **options)
+    model = checked_model(Spec(formula, **options), table)
     program = choose_program(model, resolve_priors(model, priors), settings)
     if out is not None:
         folder = ResultFolder(out)

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,9 +12,10 @@ from stanglm.engine.engines import engine_version
 from stanglm.errors import StanglmError
 from stanglm.fitting.results import BayesResult, MLResult, Result
 from stanglm.mle.search import MLSettings, check_settings
-from stanglm.model.columns import refuse_spreadsheet_errors
-from stanglm.model.model import Model, build_model
+from stanglm.model.intake import checked_model
+from stanglm.model.model import Model
 from stanglm.model.priors import Priors, resolve_priors
+from stanglm.model.spec import Spec
 from stanglm.programs.settings import SamplerSettings
 
 
@@ -28,16 +28,13 @@ class Task:
     @classmethod
     def checked(
         cls,
-        formula: str,
+        spec: Spec,
         table: pd.DataFrame,
         settings: SamplerSettings | MLSettings,
         priors: Mapping[str, str] | None = None,
-        **declared: Any,
     ) -> "Task":
         """Raises for wrong input, before any fitting or compiling."""
-        model = build_model(formula, table, **declared)
-        for _, column in model.frame.items():
-            refuse_spreadsheet_errors(column)
+        model = checked_model(spec, table)
         if isinstance(settings, MLSettings):
             check_settings(model, settings)
             return cls(model, settings)

@@ -1,7 +1,7 @@
 """The frozen `Model` that both fitters start from."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -17,10 +17,12 @@ from stanglm.model.formula import Formula, parse_formula
 from stanglm.model.groups import Grouping, build_groupings
 from stanglm.model.matrices import Encoding, encode
 from stanglm.model.response import choose_family, read_response
+from stanglm.model.spec import Spec
 
 
 @dataclass(frozen=True, eq=False)
 class Model:
+    spec: Spec
     formula: Formula
     family: Family
     #: The rows and columns used, on the table's index.
@@ -82,38 +84,29 @@ def formula_columns(table: pd.DataFrame, names: Iterable[str]) -> pd.DataFrame:
     return columns[[name for name in table.columns if name in columns]]
 
 
-def build_model(
-    formula: str,
-    table: pd.DataFrame,
-    family: str | None = None,
-    link: str | None = None,
-    success: object = None,
-    factors: Sequence[str] | str = (),
-    reference: Mapping[str, object] | None = None,
-) -> Model:
-    parsed = parse_formula(formula, list(table.columns))
+def build_model(spec: Spec, table: pd.DataFrame) -> Model:
+    parsed = parse_formula(spec.formula, list(table.columns))
     columns = formula_columns(table, parsed.names)
-    if not isinstance(reference, Mapping | None):
-        raise StanglmError("reference must be a dictionary from column to level, such as {'arm': 'placebo'}.")
-    for name in [*([factors] if isinstance(factors, str) else factors), *(reference or {})]:
+    for name in spec.declared_factors:
         if name not in table:
             raise unknown("column", name, table.columns)
         if name in columns:
             columns[name] = as_labels(columns[name])
-            if reference and name in reference:
-                columns[name] = with_reference(columns[name].array, reference[name], f"level of {name} called")
+            if spec.reference and name in spec.reference:
+                columns[name] = with_reference(columns[name].array, spec.reference[name], f"level of {name} called")
     is_used = columns.notna().all(axis=1).to_numpy(copy=True)
     evaluate = _evaluator(columns, is_used)
     _refuse_accidental_factors(parsed, columns)
-    chosen = choose_family(parsed, evaluate, family, link)
-    response = read_response(parsed, evaluate, chosen, success)
+    chosen = choose_family(parsed, evaluate, spec.family, spec.link)
+    response = read_response(parsed, evaluate, chosen, spec.success)
     if not response.trials.all():
         # A row of no trials is not among the expanded rows either.
         is_used[is_used] = response.trials > 0
         evaluate = _evaluator(columns, is_used)
-        response = read_response(parsed, evaluate, chosen, success)
+        response = read_response(parsed, evaluate, chosen, spec.success)
     fixed, X = encode(parsed.fixed, evaluate, "fixed columns", limits.FIXED_COLUMNS)
     model = Model(
+        spec=spec,
         formula=parsed,
         family=chosen,
         frame=evaluate.frame,

@@ -16,6 +16,7 @@ from stanglm.fitting.tasks import Task
 from stanglm.mle.search import MLSettings
 from stanglm.model.columns import as_labels, select_columns
 from stanglm.model.lookup import find_grouping
+from stanglm.model.spec import Spec
 from stanglm.notices import notify
 from stanglm.pipeline.plan import Comparison, Plan, PlannedFit, Prediction
 from stanglm.prediction.prediction import Request
@@ -130,7 +131,7 @@ class _Planner:
             parts = {level: table[levels == level] for level in levels.categories}
         for level, rows in parts.items():
             with self.noting(f"[models.{name}] where {by} is {level!r}" if by else f"[models.{name}]"):
-                task = Task.checked(given["formula"], rows, settings, given.get("priors"), **_only(given, _DECLARED))
+                task = Task.checked(Spec.among(given), rows, settings, given.get("priors"))
                 self.fits[name].append(PlannedFit(name, level, task, by))
 
     def _named(self, name: Any) -> list[PlannedFit]:

@@ -27,11 +27,13 @@ from stanglm.model.labels import labelled
 from stanglm.model.model import Model, build_model
 from stanglm.model.parameters import Parameters
 from stanglm.model.priors import CovariancePrior, Prior, Priors
+from stanglm.model.spec import Spec
 from stanglm.programs.settings import SamplerSettings, Tuning
 from stanglm.storage.packing import Packer, checksum, packed_column, packed_index, unpacked, unpacked_index, verified
+from stanglm.storage.upgrades import upgraded
 from stanglm.summaries.posterior import ARVIZ_STATISTICS, posterior_variables, to_datatree
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _VERSION_ATTRIBUTE = "stanglm_format"
 
 
@@ -42,12 +44,8 @@ def _names(model: Model) -> list[Any]:
 def _state(result: Result) -> dict[str, Any]:
     model = result.model
     state: dict[str, Any] = {
-        "model": {
-            "formula": model.formula.text,
-            "family": model.family.name,
-            "link": model.family.link,
-            "success": model.success,
-        },
+        "spec": vars(model.spec),
+        "chosen": {"family": model.family.name, "link": model.family.link, "success": model.success},
         "columns": [[name, packed_column(column)] for name, column in model.frame.items()],
         "index": [packed_index(model.index.get_level_values(k)) for k in range(model.index.nlevels)],
         "is_used": model.is_used,
@@ -108,7 +106,7 @@ def load_result(path: StrPath) -> tuple[Result, dict[str, Any]]:
         with xarray.open_datatree(file, engine="h5netcdf", decode_cf=False, phony_dims="sort") as tree:
             if (version := tree.attrs[_VERSION_ATTRIBUTE]) > FORMAT_VERSION:
                 raise StanglmError(f"{path} has format version {version}, from a later stanglm. Upgrade to open it.")
-            state = unpacked(tree["stanglm"])
+            state = upgraded(unpacked(tree["stanglm"]), version)
             return _result(state, tree), state["about"]
     except (StanglmError, MemoryError):
         raise
@@ -129,10 +127,11 @@ def _model(state: dict[str, Any]) -> Model:
         name: pd.Categorical.from_codes(column["codes"], column["labels"]) if "labels" in column else column["values"]
         for name, column in state["columns"]
     }
-    model = build_model(table=pd.DataFrame(columns, index=index[state["is_used"]]), **state["model"])
+    spec = Spec(**state["spec"])
+    model = build_model(replace(spec, **state["chosen"]), pd.DataFrame(columns, index=index[state["is_used"]]))
     if _names(model) != state["names"]:
         raise ValueError("its formula no longer gives the stored columns")
-    return replace(model, index=index, is_used=state["is_used"])
+    return replace(model, spec=spec, index=index, is_used=state["is_used"])
 
 
 def _prior(fields: dict[str, Any]) -> Prior:

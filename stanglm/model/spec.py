@@ -1,0 +1,49 @@
+"""All that the user declared about a model. Building, `update`, caching and saving read it."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from typing import Any
+
+from stanglm.errors import StanglmError
+from stanglm.model.columns import label_of
+
+
+@dataclass(frozen=True)
+class Spec:
+    """Its values are plain JSON. None leaves a choice to the data."""
+
+    formula: str
+    family: str | None = None
+    link: str | None = None
+    success: Any = None
+    factors: Sequence[str] = ()
+    reference: Mapping[str, Any] | None = None
+    #: For a fit from an earlier release: the variables that it read differently, each as it would be written today.
+    meanings: Mapping[str, str] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.reference, Mapping | None):
+            raise StanglmError("reference must be a dictionary from column to level, such as {'arm': 'placebo'}.")
+        if not isinstance(self.factors, Iterable | None):
+            raise StanglmError("factors must be a list of columns, such as ['dose'].")
+        plain = {
+            "success": None if self.success is None else label_of(self.success),
+            "factors": (self.factors,) if isinstance(self.factors, str) else tuple(self.factors or ()),
+            "reference": {name: label_of(level) for name, level in (self.reference or {}).items()},
+        }
+        for name, value in plain.items():
+            object.__setattr__(self, name, value)
+
+    @classmethod
+    def among(cls, arguments: Mapping[str, Any]) -> "Spec":
+        """From a fitting function's arguments."""
+        return cls(**{entry.name: arguments[entry.name] for entry in fields(cls) if entry.name in arguments})
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        """Those that declare the same model again, beside the formula."""
+        return {name: value for name, value in vars(self).items() if name not in ("formula", "meanings")}
+
+    @property
+    def declared_factors(self) -> list[str]:
+        return [*self.factors, *(self.reference or {})]
