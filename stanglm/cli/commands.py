@@ -19,7 +19,7 @@ from stanglm.fitting.intervals import Interval
 from stanglm.model.intake import checked_model
 from stanglm.model.priors import resolve_priors
 from stanglm.model.spec import Spec
-from stanglm.notices import notify
+from stanglm.notices import notify, showing_bars
 from stanglm.pipeline.study import run_study
 from stanglm.programs.settings import SamplerSettings
 from stanglm.programs.strategy import choose_program
@@ -62,6 +62,7 @@ def fit(
 ) -> int:
     fitter: Callable[..., Any] = api.fit if method == "bayes" else api.fit_ml
     interval, table = Interval(level), _read(data, formula, options)
+    bars = options.get("progress")
     if method == "bayes":
         options.setdefault("progress", sys.stderr.isatty())
     else:
@@ -74,7 +75,8 @@ def fit(
             raise StanglmError(f"{out} holds the results of a study. Choose another folder.")
         ResultFolder(out).require_free(FIT_FILES)
         ResultFolder(out).require_writable()
-    result = fitter(formula, table, **options)
+    with showing_bars(bars):
+        result = fitter(formula, table, **options)
     try:
         print(describe(result._result, interval, is_full=False), flush=True)
     finally:  # a closed pipe must not cost the files
