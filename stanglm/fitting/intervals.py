@@ -27,9 +27,9 @@ class Interval:
         if self.kind != "central":
             raise StanglmError("A highest-density interval needs a Bayesian fit.")
 
-    def of_normal(self, centres: Array, errors: Array) -> Array:
+    def of_t(self, centres: Array, errors: Array, freedom: Array | float = np.inf) -> Array:
         """(2, rows)"""
-        return np.ravel(centres) + np.outer([-1, 1], errors * special.ndtri((1 + self.level) / 2))
+        return np.ravel(centres) + np.outer([-1, 1], np.ravel(errors) * special.stdtrit(freedom, (1 + self.level) / 2))
 
     def of_sorted(self, ordered: Array) -> Array:
         """(2, rows)"""

@@ -1,7 +1,9 @@
 """The two kinds of result. Each knows its own estimates and their uncertainty; the rest of `analysis` is shared."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import count
 
 import numpy as np
 from scipy import special
@@ -9,9 +11,11 @@ from scipy import special
 from stanglm.arrays import Array
 from stanglm.bayes.mixing import mixing
 from stanglm.bayes.sampling import Posterior
-from stanglm.fitting.intervals import Columns, Interval, summarise_draws
+from stanglm.fitting.intervals import ESTIMATE_COLUMNS, Columns, Interval, summarise_draws
+from stanglm.fitting.spread_intervals import SpreadIntervals
+from stanglm.mle.design import Design
 from stanglm.mle.estimate import MLEstimate, estimate
-from stanglm.mle.joint import JointNormal
+from stanglm.mle.joint import JointNormal, Spread
 from stanglm.mle.search import MLSettings
 from stanglm.model.labels import Labelled
 from stanglm.model.model import Model
@@ -93,14 +97,17 @@ class MLResult:
     @cached_property
     def joint(self) -> JointNormal:
         with single_threaded_blas():
-            return JointNormal(self.model, self.parameters, self.estimate.vcov)
+            fit = self.estimate
+            return JointNormal(Design(self.model), self.parameters, fit.vcov, fit.nudged, fit.freedom_points)
 
     @cached_property
     def draws(self) -> Parameters:
         """4,000, or fewer where there are so many effects that they would take over 200 MB."""
-        count = max(min(4000, 25 * 10**6 // max(len(self.joint.effects), 1)), 400, 2 * len(self.joint.beta))
+        size = max(
+            min(4000, 25 * 10**6 // max(len(self.joint.effects), 1)), 400, 2 * self.joint.spread.beta_axes.shape[1]
+        )
         with single_threaded_blas():
-            return self.joint.draw(count, generator(self.seed, Stream.ML_DRAWS))
+            return self.joint.draw(size, generator(self.seed, Stream.ML_DRAWS))
 
     @property
     def aic(self) -> float:
@@ -110,28 +117,41 @@ class MLResult:
     def bic(self) -> float:
         return float(np.log(self.model.nobs)) * self.estimate.parameter_count - 2 * self.estimate.loglik
 
+    @cached_property
+    def _spread_intervals(self) -> dict[float, SpreadIntervals]:
+        return {}
+
+    def freedom(self, variances: Callable[[Spread], Array], has_effects: bool) -> Array | float:
+        """The degrees of freedom of any linear functions, whose variances are given."""
+        with single_threaded_blas():
+            freedom = self.joint.freedom(variances)
+        if not has_effects:
+            return freedom
+        # An effect's variance vanishes with its SD, which near zero would leave it next to no degrees of freedom.
+        return np.maximum(
+            freedom, min([*self.estimate.freedom, *(grouping.size - 1 for grouping in self.model.groups)])
+        )
+
     def estimates(self, parts: list[Labelled], interval: Interval) -> list[Columns]:
         """`parts` are whole kinds of effect, in the order of `labelled`."""
         interval.require_central()
-        errors = {
+        errors_of = {
             "fixed": iter(np.sqrt(self.vcov.diagonal())),
             "ran_pars": iter(self.estimate.variance_errors),
             "ran_vals": (error for grouping in self.estimate.mode_errors for error in grouping.flat),
         }
-        return [self.wald(part, np.fromiter(errors[part.effect], float, len(part.terms)), interval) for part in parts]
-
-    def wald(self, part: Labelled, errors: Array, interval: Interval) -> Columns:
-        values = part.values[:, 0]
-        freedom = self.estimate.freedom if part.effect == "fixed" else np.inf
-        margins = np.outer([-1, 1], special.stdtrit(freedom, (1 + interval.level) / 2) * errors)
-        bounds = values + margins
-        if part.effect == "ran_pars":
-            # On the scales where an SD stays positive and a correlation stays within one.
-            with np.errstate(all="ignore"):
-                correlations = np.tanh(np.arctanh(values) + margins / (1 - values**2))
-                is_sd = [term.startswith("sd__") for term in part.terms]
-                bounds = np.where(is_sd, values * np.exp(margins / values), correlations)
-        return {"estimate": values, "std_error": errors, "conf_low": bounds[0], "conf_high": bounds[1]}
+        spreads = self._spread_intervals.setdefault(
+            interval.level, SpreadIntervals(self.model, self.estimate, interval)
+        )
+        columns, positions = [], count()
+        for part in parts:
+            values, errors = part.values[:, 0], np.fromiter(errors_of[part.effect], float, len(part.terms))
+            if part.effect == "ran_pars":
+                bounds = np.transpose([spreads[next(positions)] for _ in part.terms])
+            else:
+                bounds = interval.of_t(values, errors, self.estimate.freedom if part.effect == "fixed" else np.inf)
+            columns.append(dict(zip(ESTIMATE_COLUMNS, [values, errors, *bounds])))
+        return columns
 
     def details(self, part: Labelled, estimates: Columns) -> Columns:
         if part.effect != "fixed":

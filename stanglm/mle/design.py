@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 from scipy import linalg, sparse
 
-from stanglm.arrays import Array, slices, weighted_moments
+from stanglm.arrays import Array, blocks_of, slices, weighted_moments
 from stanglm.errors import StanglmError
 from stanglm.mle.nest import Nest, Tier, rows_matrix, tiers_of
 from stanglm.model.model import Model
@@ -122,23 +122,22 @@ class Design:
             total[tier.columns, tier.columns] = a @ b.T
         return total
 
-    def parameters(self, beta: Array, root: Array, sigma: Array, effects: Array) -> Parameters:
-        """Back to the model's units and order. Each argument ends in an axis of draws; `effects` is overwritten."""
+    def parameters(self, beta: Array, root: Array, sigma: Array, effects: Array | None = None) -> Parameters:
+        """Back to the model's units and order. Each argument ends in an axis of draws. `effects` is used up: they
+        can fill most of the memory, so they are converted where they lie."""
         roots, by_group = {}, {}
         for tier in self.tiers:
             basis = self.bases[tier.group] * self.unit
             roots[tier.group] = np.einsum("ak,kbs->abs", basis, root[tier.columns, tier.columns])
-            part = by_group[tier.group] = effects[tier.effects].reshape(tier.width, tier.size, len(sigma))
-            for k in range(tier.width):  # in place, which a triangular basis allows
-                part[k] *= basis[k, k]
-                for later in np.flatnonzero(basis[k, k + 1 :]) + k + 1:
-                    part[k] += basis[k, later] * part[later]
-        order = range(len(self.tiers))
+            if effects is not None:
+                part = by_group[tier.group] = effects[tier.effects].reshape(tier.width, tier.size, len(sigma))
+                for groups in blocks_of(tier.size, tier.width * len(sigma)):
+                    part[:, groups] = np.tensordot(basis, part[:, groups], 1)
         return Parameters(
             self.beta_origin[:, None] + self.to_beta @ beta,
-            tuple(roots[group] for group in order),
+            tuple(roots[group] for group in sorted(roots)),
             sigma * self.unit,
-            tuple(by_group[group] for group in order),
+            tuple(by_group[group] for group in sorted(by_group)),
         )
 
     def beta_of(self, parameters: Parameters) -> Array:

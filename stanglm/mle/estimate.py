@@ -1,17 +1,21 @@
 """A maximum-likelihood fit, with what is doubtful about it named."""
 
 from dataclasses import dataclass
+from itertools import compress
 
 import numpy as np
 
 from stanglm.arrays import Array
 from stanglm.errors import EngineError
 from stanglm.mle.design import Design
+from stanglm.mle.freedom import counting_roots, satterthwaite
+from stanglm.mle.joint import working_spreads
 from stanglm.mle.objective import Objective
 from stanglm.mle.optimise import Iterate
-from stanglm.mle.search import MLSettings, Optimum, search
-from stanglm.mle.separation import separated_directions
-from stanglm.mle.uncertainty import uncertainty
+from stanglm.mle.search import WIDE_EFFECTS, MLSettings, Optimum, search
+from stanglm.mle.separation import separated_directions, separated_within_groups
+from stanglm.mle.uncertainty import NUDGE, Uncertainty, uncertainty
+from stanglm.mle.value import LikelihoodValue
 from stanglm.model.labels import labelled
 from stanglm.model.model import Model
 from stanglm.model.parameters import Parameters
@@ -25,6 +29,10 @@ class MLEstimate:
     #: By grouping: (columns, groups), from the curvature at the modes.
     mode_errors: tuple[Array, ...]
     vcov: Array
+    #: The parameters after a nudge along each independent axis of uncertainty in all but beta, which follows them.
+    nudged: Parameters
+    #: Where `JointNormal.freedom` takes a variance, and what that gives for each coefficient.
+    freedom_points: Parameters
     freedom: Array
     #: Standard errors of the SDs and correlations, in the order of `labelled`.
     variance_errors: Array
@@ -42,6 +50,8 @@ class MLEstimate:
     separated_directions: Array
     #: Why the estimate is not known to be the maximum. Empty if it is.
     failure: str
+    #: Whether the SDs and correlations get profile intervals, which need a likelihood at its maximum.
+    has_profile: bool
 
 
 def estimate(model: Model, settings: MLSettings) -> MLEstimate:
@@ -54,64 +64,84 @@ def estimate(model: Model, settings: MLSettings) -> MLEstimate:
 
 def _estimate(design: Design, settings: MLSettings) -> MLEstimate:
     model, optimum = design.model, search(design, settings)
-    objective, at = optimum.objective, optimum.objective.on_boundary(optimum.at)
-    point = at.point
-    directions = separated_directions(design, point.factor.information.weights)
+    at, is_singular = optimum.objective.on_boundary(optimum.at, optimum.curvature)
+    point, objective = at.point, Objective(optimum.objective.likelihood, optimum.objective.sigma, frees_sigma=True)
+    if objective.frees_sigma:
+        at = Iterate(np.append(at.x, np.log(point.sigma)), at.value, np.append(at.gradient, 0), point)
+    within_groups = separated_within_groups(point)
+    directions = within_groups if within_groups.size else separated_directions(design, point.factor.information.weights)
     reach = np.linalg.norm(design.to_beta @ directions, axis=1) / np.linalg.norm(design.to_beta, axis=1)
     spread = uncertainty(objective, at, directions)
-    sigma, root = np.array([point.sigma]), point.root * point.sigma
-    singular = [model.groups[tier.group].name for tier in design.tiers if not root.diagonal()[tier.columns].all()]
+    root = point.root * point.sigma
+    parameters = design.parameters(
+        point.beta[:, None], root[:, :, None], np.array([point.sigma]), point.effects[:, None]
+    )
+    points = _nudged(objective, at, spread)
+    freedom_points = points if objective.frees_sigma or not design.tiers else _counting_points(point)
+    spreads = working_spreads(point.factor.information, freedom_points)
+    singular = [model.groups[tier.group].name for tier in design.tiers if is_singular[tier.columns].any()]
     nodes = dict(zip((tier.group for tier in design.tiers), optimum.nodes))
     failure = ""
-    if not optimum.is_settled:
+    if within_groups.size:
+        failure = "the predictors and groups together split the responses exactly, so the SDs have no finite estimate"
+    elif not optimum.is_settled:
         failure = "PQL was still moving" if optimum.method == "PQL" else "the most nodes allowed were still too few"
     elif not spread.is_maximum:
         failure = "the search stopped short of a maximum"
     elif spread.is_flat and not singular and not directions.size:
         failure = "the likelihood is flat, so the data cannot tell some of the parameters apart"
     return MLEstimate(
-        parameters=design.parameters(point.beta[:, None], root[:, :, None], sigma, point.effects[:, None]),
+        parameters=parameters,
         mode_errors=design.effect_sds(root, point.factor.variances()),
         vcov=design.to_beta @ spread.beta_covariance @ design.to_beta.T,
-        freedom=spread.freedom,
-        variance_errors=_variance_errors(objective, at, spread.variance_covariance),
+        nudged=points.select(slice(1, None)),
+        freedom_points=freedom_points,
+        freedom=satterthwaite(each.variances(np.eye(len(point.beta))) for each in spreads),
+        variance_errors=_variance_errors(model, points),
         loglik=np.nan if optimum.method == "PQL" else point.loglik,
-        parameter_count=objective.root_size + len(point.beta) + model.family.has_sigma,
+        parameter_count=objective.theta_size + len(point.beta),
         method=optimum.method,
         nodes=tuple(nodes[group] for group in sorted(nodes)),
         laplace_reason=optimum.reason,
-        biased=_biased(optimum, at),
+        biased=_biased(optimum, point),
         singular=tuple(singular),
         separated=tuple(name for name, share in zip(model.fixed.names, reach) if share > 1e-6),
         separated_directions=design.to_beta @ directions,
         failure=failure,
+        has_profile=not failure and optimum.method != "PQL",
     )
 
 
-def _variance_errors(objective: Objective, at: Iterate, covariance: Array) -> Array:
+def _nudged(objective: Objective, at: Iterate, spread: Uncertainty) -> Parameters:
+    """The estimate, and then its nudge along each axis."""
+    theta, beta = (NUDGE * np.pad(axes, ((0, 0), (1, 0))) for axes in (spread.theta_axes, spread.beta_drift))
+    theta += at.x[: objective.theta_size, None]
+    sigmas = np.exp(theta[objective.root_size :].sum(axis=0))
+    roots = np.stack([objective.root(column) for column in theta.T], axis=2) * sigmas
+    return objective.design.parameters(at.point.beta[:, None] + beta, roots, sigmas)
+
+
+def _counting_points(point: LikelihoodValue) -> Parameters:
+    roots = counting_roots(point)
+    ones = np.ones(roots.shape[2])
+    return point.factor.design.parameters(np.outer(point.beta, ones), roots, ones)
+
+
+def _variance_errors(model: Model, points: Parameters) -> Array:
     """By the delta method. A value on its boundary has none."""
-    design, size, step = objective.design, objective.root_size, 1e-7
-    x = np.append(at.x[:size], np.log(at.point.sigma))[: len(covariance)]
-    moved = x[:, None] + step * np.eye(len(x), len(x) + 1)
-    sigmas = np.exp(moved[size:].sum(axis=0))
-    roots = np.stack([objective.root(column) for column in moved.T], axis=2) * sigmas
-    beta, effects = (np.zeros((rows, len(sigmas))) for rows in (len(at.point.beta), design.effect_count))
-    parts = labelled(design.model, design.parameters(beta, roots, sigmas, effects), "ran_pars")
-    values = np.vstack([beta[:0], *(part.values for part in parts)])
-    slopes = (values[:, :-1] - values[:, -1:]) / step
-    errors = np.sqrt(np.einsum("ka,ab,kb->k", slopes, covariance, slopes))
+    parts = labelled(model, points, "ran_pars")
+    values = np.vstack([points.beta[:0], *(part.values for part in parts)])
+    errors = np.linalg.norm(values[:, 1:] - values[:, :1], axis=1) / NUDGE
     is_correlation = np.array([term.startswith("cor__") for part in parts for term in part.terms], dtype=bool)
-    return np.where(np.where(is_correlation, np.abs(values[:, -1]) > 1 - 1e-9, values[:, -1] == 0), np.nan, errors)
+    return np.where(np.where(is_correlation, np.abs(values[:, 0]) > 1 - 1e-9, values[:, 0] == 0), np.nan, errors)
 
 
-def _biased(optimum: Optimum, at: Iterate) -> tuple[str, ...]:
-    """Both methods take each effect's conditional distribution for normal, which a wide one is not."""
-    design, point = optimum.objective.design, at.point
-    if optimum.method not in ("Laplace", "PQL"):
+def _biased(optimum: Optimum, point: LikelihoodValue) -> tuple[str, ...]:
+    """Laplace's approximation and PQL take an effect's conditional distribution for normal, which a wide one is not."""
+    design = optimum.objective.design
+    if optimum.method not in ("Laplace", "PQL") and 1 not in optimum.nodes:
         return ()
-    names = []
-    for tier, variance in zip(design.tiers, point.factor.variances()):
-        scaled = tier.Z @ point.root[tier.columns, tier.columns]
-        if np.einsum("ia,iab,ib->i", scaled, variance[tier.codes], scaled).mean() > 0.3:
-            names.append(design.model.groups[tier.group].name)
-    return tuple(names)
+    is_laplace, variances = np.equal(optimum.nodes or [1] * len(design.tiers), 1), point.effect_variances()
+    # Effects that are integrated out smooth the likelihood of the rest.
+    is_wide = variances > WIDE_EFFECTS * (1 + variances[~is_laplace].sum())
+    return tuple(design.model.groups[tier.group].name for tier in compress(design.tiers, is_laplace & is_wide))

@@ -27,6 +27,9 @@ class GaussianLikelihood:
             # The restricted likelihood depends on the scale of X, and is reported for the user's own.
             self.constant += np.linalg.slogdet(design.to_beta).logabsdet
 
+    def renew(self) -> None:
+        """Nothing here adapts to the parameters."""
+
     def __call__(self, root: Array, beta: Array | None = None, sigma: float | None = None) -> LikelihoodValue:
         """Beta and sigma take their best values unless they are given."""
         if self._factor is None or not np.array_equal(self._factor.root, root):

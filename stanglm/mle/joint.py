@@ -1,58 +1,103 @@
-"""The normal approximation to the coefficients and effects together, with the variances taken as known."""
+"""The normal approximation to an ML fit's parameters and effects together."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy import sparse
 
 from stanglm.arrays import Array, blocks_of
 from stanglm.mle.design import Design
-from stanglm.mle.precision import Information
-from stanglm.model.model import Model
+from stanglm.mle.freedom import satterthwaite
+from stanglm.mle.precision import Factor, Information
+from stanglm.mle.uncertainty import NUDGE, axes_of_inverse
 from stanglm.model.parameters import Parameters
 from stanglm.parallel import thread_map
 
 
-class JointNormal:
-    def __init__(self, model: Model, point: Parameters, vcov: Array) -> None:
-        design = self.design = Design(model)
-        self.beta, self.effects = design.beta_of(point), design.effects_of(point)
-        self.root, self.sigma = design.root_of(point), point.sigma / design.unit
-        eta = design.offset + (design.X @ self.beta + design.Z @ self.effects)[:, 0]
-        relative = self.root[:, :, 0] / self.sigma
-        self.factor = Information(design, design.family.derivatives(eta, design.y, design.trials)[1]).factor(relative)
-        values, vectors = np.linalg.eigh(np.linalg.solve(design.to_beta, np.linalg.solve(design.to_beta, vcov).T))
-        #: How beta, and the effects' modes with it, move along each independent axis of beta's uncertainty.
-        self.beta_axes = vectors * np.sqrt(np.maximum(values, 0))
-        coupling = design.times(relative.T, self.factor.information.fixed_products[1] @ self.beta_axes)
-        self.effect_axes = -design.times(relative, self.factor.solve(coupling))
+@dataclass(frozen=True, eq=False)
+class Spread:
+    """Of the coefficients and effects, given the variance parameters. Axes are independent, and one SD long."""
 
-    def _parameters(self, beta_change: Array, effect_change: Array) -> Parameters:
-        count = beta_change.shape[1]
-        effect_change += self.effects
-        root, sigma = np.repeat(self.root, count, axis=2), np.repeat(self.sigma, count)
-        return self.design.parameters(self.beta + beta_change, root, sigma, effect_change)
+    #: The variance parameters, in the model's units.
+    point: Parameters
+    factor: Factor
+    sigma: Array
+    beta_axes: Array
 
-    def along_axes(self) -> Parameters:
-        """One SD along each axis of beta's uncertainty."""
-        return self._parameters(self.beta_axes, self.effect_axes.copy())
+    @cached_property
+    def effect_axes(self) -> Array:
+        """How the effects' modes move with beta."""
+        design, root = self.factor.design, self.factor.root
+        coupling = design.times(root.T, self.factor.information.fixed_products[1] @ self.beta_axes)
+        return -design.times(root, self.factor.solve(coupling))
 
-    def variances(self, X: Array, Z: sparse.csr_array) -> Array:
-        """Of each row of X beta + Z b, where Z is from `Design.rows_like`."""
-        design = self.design
-        axes, standardised = design.to_beta @ self.beta_axes, Z @ design.expanded(self.root[:, :, 0])
+    def variances(self, X: Array, Z: sparse.csr_array | None = None, more: Array | None = None) -> Array:
+        """Of each row of X beta + Z b, where Z is from `Design.rows_like`. `more` adds to it along the first axes."""
+        design = self.factor.design
+        axes, has_effects = design.to_beta @ self.beta_axes, Z is not None and Z.count_nonzero()
+        standardised = Z @ design.expanded(self.factor.root * self.sigma) if has_effects else None
+        effect_axes = self.effect_axes if has_effects else None
 
         def of_rows(rows: slice) -> Array:
-            along_axes = X[rows] @ axes + Z[rows] @ self.effect_axes
+            along_axes = X[rows] @ axes
+            if more is not None:
+                along_axes[:, : more.shape[1]] += more[rows]
+            if Z is None or standardised is None:
+                return (along_axes**2).sum(axis=1)
+            along_axes += Z[rows] @ effect_axes
             return (along_axes**2).sum(axis=1) + self.factor.inverse_forms(standardised[rows].T.tocsr())
 
         dense_width = X.shape[1] + (design.effect_count - design.nests[0].effects.stop if design.nests else 0)
         return np.concatenate([[], *thread_map(of_rows, blocks_of(len(X), dense_width, 2**21))])
 
+
+def working_spreads(information: Information, points: Parameters) -> Iterator[Spread]:
+    """At each of `points`, with the rows' weights held."""
+    design = information.design
+    roots, sigmas = design.root_of(points), points.sigma / design.unit
+    for k, sigma in enumerate(sigmas):
+        factor = information.factor(roots[:, :, k] / sigma)
+        precision = factor.beta_information() / sigma**2 + 1e-9 * np.eye(design.X.shape[1])  # bounds separation
+        yield Spread(points.select(slice(k, k + 1)), factor, sigma, axes_of_inverse(precision, 1e-15))
+
+
+class JointNormal:
+    """`nudged` and `freedom_points` are those of an `MLEstimate`."""
+
+    def __init__(
+        self, design: Design, point: Parameters, vcov: Array, nudged: Parameters, freedom_points: Parameters
+    ) -> None:
+        self.design, self.point, self.nudged, self.freedom_points = design, point, nudged, freedom_points
+        self.beta, self.effects = design.beta_of(point), design.effects_of(point)
+        self.root, self.sigma = design.root_of(point), point.sigma / design.unit
+        eta = design.offset + (design.X @ self.beta + design.Z @ self.effects)[:, 0]
+        information = Information(design, design.family.derivatives(eta, design.y, design.trials)[1])
+        drift = (design.beta_of(nudged) - self.beta) / NUDGE
+        covariance = np.linalg.solve(design.to_beta, np.linalg.solve(design.to_beta, vcov).T)
+        values, vectors = np.linalg.eigh(covariance - drift @ drift.T)
+        axes = np.hstack([drift, vectors * np.sqrt(np.maximum(values, 0))])
+        #: Its first axes are those of `nudged`.
+        self.spread = Spread(point, information.factor(self.root[:, :, 0] / self.sigma), self.sigma, axes)
+
+    def freedom(self, variances: Callable[[Spread], Array]) -> Array | float:
+        """Of the linear functions whose variances are given."""
+        if self.freedom_points.count < 2:
+            return np.inf
+        return satterthwaite(map(variances, working_spreads(self.spread.factor.information, self.freedom_points)))
+
     def draw(self, count: int, random: np.random.Generator) -> Parameters:
-        white = random.standard_normal((len(self.beta), count))
+        design, spread = self.design, self.spread
+        white = random.standard_normal((spread.beta_axes.shape[1], count))
         # With exactly the right mean and covariance, the fixed part's standard errors have no simulation noise.
         white -= white.mean(axis=1, keepdims=True)
         white = np.linalg.solve(np.linalg.cholesky(white @ white.T / (count - 1)), white)
-        noise = self.factor.colour(random.standard_normal((self.design.effect_count, count)))
-        noise = self.design.times(self.root[:, :, 0], noise)
-        noise += self.effect_axes @ white
-        return self._parameters(self.beta_axes @ white, noise)
+        noise = spread.factor.colour(random.standard_normal((design.effect_count, count)))
+        effects = design.times(self.root[:, :, 0], noise)
+        effects += spread.effect_axes @ white
+        effects += self.effects
+        steps = white[: self.nudged.count] / NUDGE
+        root = self.root + (design.root_of(self.nudged) - self.root) @ steps
+        sigma = self.sigma * np.exp(np.log(self.nudged.sigma / self.point.sigma) @ steps)
+        return design.parameters(self.beta + spread.beta_axes @ white, root, sigma, effects)

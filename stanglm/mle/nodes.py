@@ -12,10 +12,12 @@ Outcome = TypeVar("Outcome")
 LADDER = (3, 5, 7, 10, 14, 19, 26, 36, 50, 70, 100, 140, 200)
 #: Rows times nodes in one evaluation.
 MOST_CELLS = 40_000_000
+#: Nodes for one row. Past it the search has so many parameters that even small data would take minutes.
+MOST_NODES = 4000
 
 
 def is_affordable(design: Design, nodes: Nodes, allowance: float = 1) -> bool:
-    return node_count(design, nodes) * len(design.y) <= MOST_CELLS * allowance
+    return node_count(design, nodes) <= min(MOST_CELLS / len(design.y), MOST_NODES) * allowance
 
 
 def fewest_nodes(design: Design) -> Nodes:
@@ -25,9 +27,12 @@ def fewest_nodes(design: Design) -> Nodes:
 def add_nodes(
     design: Design, nodes: Nodes, compute: Callable[[Nodes], Outcome], agree: Callable[[Outcome, Outcome], bool]
 ) -> tuple[Nodes, Outcome, bool]:
-    """Raises each tier's nodes until the next count agrees. Also says whether every tier got that far."""
+    """Raises each tier's nodes until the next count agrees, and says whether every tier got that far.
+
+    A tier with one node keeps it.
+    """
     outcome, is_settled = compute(nodes), True
-    for depth in range(len(nodes)):
+    for depth in [depth for depth, count in enumerate(nodes) if count > 1]:
         for count in (count for count in LADDER if count > nodes[depth]):
             more = (*nodes[:depth], count, *nodes[depth + 1 :])
             # A check is made once, and so may cost more than a count that the optimiser must then live with.

@@ -9,29 +9,39 @@ from stanglm.mle.laplace import LaplaceLikelihood
 from stanglm.mle.optimise import Iterate, curvature_at, maximise
 from stanglm.mle.start import starting_beta, starting_sds
 
+Likelihood = GaussianLikelihood | LaplaceLikelihood
+
 TOLERANCE = 1e-9
-_NEAR_ZERO = 0.03
+_SINGULAR_LOSS = 0.005
 _NEGLIGIBLE_LOSS = 1e-7
 
 
-def root_pattern(design: Design) -> Array:
+def root_pattern(design: Design, is_triangular: bool = True) -> Array:
     pattern = np.zeros((design.width, design.width), dtype=bool)
     for block in design.blocks:
-        pattern[block, block] = np.tri(block.stop - block.start, dtype=bool)
+        pattern[block, block] = np.tri(block.stop - block.start, dtype=bool) if is_triangular else True
     return pattern
 
 
 class Objective:
-    """x holds Lambda's lower triangles, then beta unless least squares gives it.
+    """x holds Lambda's entries, then log sigma if it is freed, then beta unless least squares gives it.
 
     The likelihood is even in each column of Lambda, so no bounds are needed, and none can trap the search.
     """
 
-    def __init__(self, likelihood: GaussianLikelihood | LaplaceLikelihood, sigma: float | None = None) -> None:
+    def __init__(
+        self,
+        likelihood: Likelihood,
+        sigma: float | None = None,
+        frees_sigma: bool = False,
+        pattern: Array | None = None,
+    ) -> None:
         self.likelihood, self.design, self.sigma = likelihood, likelihood.design, sigma
-        self.pattern = root_pattern(self.design)
+        self.pattern = root_pattern(self.design) if pattern is None else pattern
         self.root_size = int(self.pattern.sum())
         self.is_profiled = isinstance(likelihood, GaussianLikelihood)
+        self.frees_sigma = frees_sigma and self.is_profiled and sigma is None
+        self.theta_size = self.root_size + self.frees_sigma
 
     def root(self, x: Array) -> Array:
         root = np.zeros(self.pattern.shape)
@@ -40,8 +50,9 @@ class Objective:
 
     def __call__(self, x: Array) -> Iterate:
         if isinstance(self.likelihood, GaussianLikelihood):
-            point = self.likelihood(self.root(x), sigma=self.sigma)
-            return Iterate(x, point.loglik, point.root_gradient[self.pattern], point)
+            point = self.likelihood(self.root(x), sigma=np.exp(x[-1]) if self.frees_sigma else self.sigma)
+            rest = [point.log_sigma_gradient] if self.frees_sigma else []
+            return Iterate(x, point.loglik, np.append(point.root_gradient[self.pattern], rest), point)
         point = self.likelihood(self.root(x), x[self.root_size :])
         return Iterate(x, point.loglik, np.append(point.root_gradient[self.pattern], point.beta_gradient), point)
 
@@ -57,14 +68,23 @@ class Objective:
     ) -> tuple[Iterate, Array]:
         return maximise(self, here, self.rough_curvature(here) if curvature is None else curvature, tolerance)
 
-    def on_boundary(self, here: Iterate) -> Iterate:
-        """Sets to exactly zero the SDs, and the diagonal entries, that the likelihood does not need."""
+    def with_root(self, x: Array, root: Array) -> Array:
+        return np.append(root[self.pattern], x[self.root_size :])
+
+    def on_boundary(self, here: Iterate, curvature: Array) -> tuple[Iterate, Array]:
+        """Zeroes the SDs and diagonal entries that the likelihood does not need, and marks the columns of Lambda
+        that it can hardly tell from singular."""
         best, (rows, columns) = here.value, np.nonzero(self.pattern)
+        is_singular = np.zeros(self.design.width, dtype=bool)
         for k in range(self.design.width):
             for entries in (rows == k, (rows == k) & (columns == k)):
-                if 0 < np.abs(here.x[: self.root_size][entries]).max() < _NEAR_ZERO:
-                    x = here.x.copy()
-                    x[: self.root_size][entries] = 0
-                    if (there := self(x)).value > best - _NEGLIGIBLE_LOSS:
+                x, places = here.x.copy(), np.flatnonzero(entries)
+                if not x[places].any():
+                    is_singular[k] = True
+                elif (x[places] ** 2 * curvature.diagonal()[places]).max() < 1 or np.abs(x[places]).max() < 1e-3:
+                    x[places] = 0
+                    loss = best - (there := self(x)).value
+                    is_singular[k] |= loss < _SINGULAR_LOSS
+                    if loss < _NEGLIGIBLE_LOSS:
                         here = there
-        return here
+        return here, is_singular

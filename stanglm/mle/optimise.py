@@ -22,12 +22,18 @@ class Iterate:
 Objective = Callable[[Array], Iterate]
 
 
-def maximise(objective: Objective, here: Iterate, curvature: Array, tolerance: float) -> tuple[Iterate, Array]:
+def maximise(
+    objective: Objective,
+    here: Iterate,
+    curvature: Array,
+    tolerance: float,
+    is_done: Callable[[Iterate], bool] = lambda here: False,
+) -> tuple[Iterate, Array]:
     """Stops when less than `tolerance` is left to gain, or no step helps. Also returns the curvature it learnt."""
     curvature = positive_definite(curvature)
-    for _ in range(300):
+    for _ in range(300 + 10 * len(here.x)):
         step = np.linalg.solve(curvature, here.gradient)
-        if here.gradient @ step / 2 < tolerance:
+        if here.gradient @ step / 2 < tolerance or is_done(here):
             break
         # Far from the start, as under separation, steps may grow with the distance already covered.
         step *= min(1, _LONGEST_STEP / np.max(np.abs(step) / np.maximum(1, np.abs(here.x) / 4)))
@@ -40,7 +46,7 @@ def maximise(objective: Objective, here: Iterate, curvature: Array, tolerance: f
 
 
 def _line_search(objective: Objective, here: Iterate, step: Array) -> Iterate | None:
-    rounding = 1e-13 * abs(here.value)
+    rounding = 1e-13 * abs(here.value) + here.point.rounding
     for _ in range(20):
         try:
             with np.errstate(all="ignore"):
@@ -79,4 +85,4 @@ def positive_definite(curvature: Array) -> Array:
     scale = np.sqrt(np.maximum(np.abs(curvature.diagonal()), 1e-12))
     values, vectors = np.linalg.eigh(curvature / np.outer(scale, scale))
     vectors = vectors * scale[:, None]
-    return (vectors * np.maximum(np.abs(values), 1e-10)) @ vectors.T
+    return (vectors * np.maximum(np.abs(values), 1e-13)) @ vectors.T

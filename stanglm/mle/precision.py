@@ -54,6 +54,12 @@ class Factor:
     def solve(self, right: Array) -> Array:
         return right
 
+    def beta_information(self) -> Array:
+        """X'WX, less what the effects can explain."""
+        XWX, ZWX = self.information.fixed_products
+        coupling = self.design.times(self.root.T, ZWX)
+        return XWX - coupling.T @ self.solve(coupling)
+
     def colour(self, white: Array) -> Array:
         """Turns standard normal columns into ones whose covariance is the inverse."""
         return white

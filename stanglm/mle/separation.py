@@ -2,31 +2,73 @@
 
 import numpy as np
 from scipy import linalg, sparse
+from scipy.sparse.linalg import lsqr
 
 from stanglm.arrays import Array
 from stanglm.mle.design import Design
+from stanglm.mle.value import LikelihoodValue
+
+#: An SD on the link scale that leaves nearly every group's rows at one end or the other.
+_HUGE_SD = 5
+
+
+def _sides(design: Design) -> Array:
+    """1 where a row's likelihood only rises with its linear predictor, -1 where it only falls, and otherwise 0."""
+    if design.family.has_sigma:
+        return np.zeros(len(design.y))
+    return (design.family.is_binomial & (design.y == design.trials)).astype(float) - (design.y == 0)
 
 
 def separated_directions(design: Design, weights: Array) -> Array:
     """An orthonormal basis for the directions of beta that only perfectly predicted rows speak to."""
-    X, nothing = design.X, np.zeros((design.X.shape[1], 0))
-    side = (design.family.is_binomial & (design.y == design.trials)).astype(float) - (design.y == 0)
+    X, nothing, side = design.X, np.zeros((design.X.shape[1], 0)), _sides(design)
     is_suspect = (side != 0) & (weights < 1e-4 * design.trials)
-    if design.family.has_sigma or not is_suspect.any() or not (free := _null_space(X[~is_suspect])).size:
+    if not is_suspect.any() or not (free := _null_space(X[~is_suspect])).size:
         return nothing
+    pushes, kinds = np.unique(np.round(side[is_suspect, None] * X[is_suspect] @ free, 9), axis=0, return_inverse=True)
+    is_suspect[is_suspect] = _pushed_rows(sparse.csr_array(pushes), np.ones(len(pushes), dtype=bool))[kinds.ravel()]
+    return _null_space(X[~is_suspect]) if is_suspect.any() else nothing
+
+
+def separated_within_groups(point: LikelihoodValue) -> Array:
+    """The directions that run off together with the SDs, because each group has a cut of its own that splits its rows.
+
+    No row need look certain at the point where the search stopped, so the huge SD is the sign to look for.
+    """
+    design = point.factor.design
+    nothing, side = np.zeros((design.X.shape[1], 0)), _sides(design)
+    if not side.any() or ((design.row_values @ point.root) ** 2).sum(axis=1).mean() < _HUGE_SD**2:
+        return nothing
+    signs = sparse.diags_array(np.where(side, side, 1))
+    alone = _pushed_rows(signs @ design.Z, side != 0)
+    together = _pushed_rows(signs @ sparse.hstack([sparse.csr_array(design.X), design.Z]), side != 0)
+    if together.all():
+        return np.eye(len(nothing))
+    if together.sum() - alone.sum() < (~alone).sum() / 2:
+        return nothing
+    X, Z = design.X[~together], design.Z[~together]
+    within = [column - Z @ lsqr(Z, column, atol=1e-14, btol=1e-14)[0] for column in X.T]
+    values, vectors = np.linalg.eigh(np.inner(within, within))
+    return vectors[:, values < 1e-10 * len(design.y)]
+
+
+def _pushed_rows(pushes: sparse.csr_array, may_move: Array) -> Array:
+    """The most rows that some direction can push outwards, while it pulls none inwards and leaves the rest still."""
     from scipy.optimize import linprog  # slow to import, and seldom needed
 
-    # Find the most rows that some direction can push outwards while pulling none inwards.
-    pushes, kinds = np.unique(np.round(side[is_suspect, None] * X[is_suspect] @ free, 9), axis=0, return_inverse=True)
-    count, width = pushes.shape
+    pushes, count, width = sparse.csr_array(pushes), int(may_move.sum()), pushes.shape[1]
+    still = sparse.hstack([pushes[~may_move], sparse.csr_array((len(may_move) - count, count))])
     solution = linprog(
         np.append(np.zeros(width), -np.ones(count)),
-        A_ub=sparse.hstack([sparse.csr_array(-pushes), sparse.eye_array(count)]),
+        A_ub=sparse.hstack([-pushes[may_move], sparse.eye_array(count)]),
         b_ub=np.zeros(count),
+        A_eq=still,
+        b_eq=np.zeros(still.shape[0]),
         bounds=[(-1e6, 1e6)] * width + [(0, 1)] * count,
     )
-    is_suspect[is_suspect] = (solution.x[width:] > 0.5)[kinds.ravel()]
-    return _null_space(X[~is_suspect]) if is_suspect.any() else nothing
+    is_pushed = np.zeros(len(may_move), dtype=bool)
+    is_pushed[may_move] = solution.success and solution.x[width:] > 0.5
+    return is_pushed
 
 
 def _null_space(X: Array) -> Array:

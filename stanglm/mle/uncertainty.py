@@ -1,4 +1,4 @@
-"""Standard errors and degrees of freedom, from the curvature of the likelihood at the estimate."""
+"""The estimate's covariance, from the curvature of the likelihood there."""
 
 from dataclasses import dataclass
 
@@ -6,71 +6,57 @@ import numpy as np
 from scipy import linalg
 
 from stanglm.arrays import Array
-from stanglm.mle.gaussian import GaussianLikelihood
 from stanglm.mle.objective import Objective
-from stanglm.mle.optimise import Iterate, curvature_at
+from stanglm.mle.optimise import Iterate
+
+#: How far along an axis of unit SD a parameter is moved to find a derivative.
+NUDGE = 1e-5
 
 
 @dataclass(frozen=True, eq=False)
 class Uncertainty:
+    """theta is all of an objective's x but beta."""
+
     #: Of the design's beta.
     beta_covariance: Array
-    #: Of Lambda's entries, relative to sigma, and then any log sigma.
-    variance_covariance: Array
-    #: For each of the model's coefficients. Infinite where the test is a z test.
-    freedom: Array
+    #: Independent directions of theta, each one SD long, and how beta moves along each.
+    theta_axes: Array
+    beta_drift: Array
     #: Whether the curvature is that of a maximum, and leaves nothing to gain.
     is_maximum: bool
-    #: Whether the likelihood is level along some change in the variance parameters.
+    #: Whether the likelihood is level along some change in the parameters.
     is_flat: bool
 
 
 def uncertainty(objective: Objective, at: Iterate, separated: Array) -> Uncertainty:
-    if isinstance(objective.likelihood, GaussianLikelihood):
-        return _by_least_squares(objective, objective.likelihood, at)
-    size, coefficients = objective.root_size, at.point.beta.size
-    curvature = curvature_at(objective, at, np.zeros((0, 0)), _steps(at.x))
+    """Under least squares, beta's covariance takes theta as known, as in lme4."""
+    size, information = objective.theta_size, at.point.beta_information()
+    # Beta is differenced in units of its own SEs, which huge counts make a million times smaller in some directions.
     # The separated directions have no curvature and no finite estimate, and the rest are estimated without them.
-    kept = linalg.block_diag(np.eye(size), linalg.null_space(separated.T) if separated.size else np.eye(coefficients))
-    covariance, is_maximum, is_flat = _inverse(kept.T @ curvature @ kept, at.gradient @ kept, at.x @ kept)
-    covariance = kept @ covariance @ kept.T
-    return Uncertainty(
-        covariance[size:, size:], covariance[:size, :size], np.full(coefficients, np.inf), is_maximum, is_flat
-    )
+    kept = linalg.null_space(separated.T) if separated.size else np.eye(len(information))
+    white = kept @ axes_of_inverse(kept.T @ information @ kept, 1e-15)
+    units = np.diag(np.maximum(np.abs(at.x[:size]), 0.1) / 10)
+    frame = units if objective.is_profiled else linalg.block_diag(units, white)
+    changes = [at.gradient - objective(at.x + 1e-4 * step).gradient for step in frame.T]
+    curvature = np.reshape(changes, frame.T.shape) @ frame / 1e-4
+    # A step in theta moves the gradient far more than rounding does, so its cross terms are the better ones.
+    curvature[size:, :size] = curvature[:size, size:].T
+    scale = np.sqrt(np.maximum(np.abs(curvature.diagonal()), 1e-7))
+    values, vectors = np.linalg.eigh((curvature + curvature.T) / (2 * np.outer(scale, scale)))
+    is_curved = values > 5e-5  # on the boundary, several Lambdas give one covariance
+    axes = frame @ (vectors[:, is_curved] / np.sqrt(values[is_curved]) / scale[:, None])
+    is_maximum = values.min(initial=0) > -1e-2 and np.sum((at.gradient @ axes) ** 2) < 1e-4 + 10 * at.point.rounding
+    turned = axes @ np.linalg.qr(axes[:size].T).Q
+    if objective.is_profiled:
+        return Uncertainty(
+            white @ white.T, turned, np.zeros((len(white), turned.shape[1])), is_maximum, not is_curved.all()
+        )
+    return Uncertainty(axes[size:] @ axes[size:].T, turned[:size], turned[size:], is_maximum, not is_curved.all())
 
 
-def _steps(x: Array) -> Array:
-    return 1e-5 * np.maximum(np.abs(x), 0.1)
-
-
-def _by_least_squares(objective: Objective, likelihood: GaussianLikelihood, at: Iterate) -> Uncertainty:
-    """Beta's covariance takes the variances as known, as in lme4. Satterthwaite's freedom then allows for them."""
-    to_beta, size, has_sigma = likelihood.design.to_beta, objective.root_size, objective.sigma is None
-    variances: list[Array] = []
-
-    def unprofiled(x: Array) -> Iterate:
-        point = likelihood(objective.root(x), sigma=np.exp(x[size:].sum()))
-        variances.append((np.linalg.solve(point.beta_information(), to_beta.T) * to_beta.T).sum(axis=0))
-        gradient = np.append(point.root_gradient[objective.pattern], [point.log_sigma_gradient] if has_sigma else [])
-        return Iterate(x, point.loglik, gradient, point)
-
-    here = unprofiled(np.append(at.x, [np.log(at.point.sigma)] if has_sigma else []))
-    steps = _steps(here.x)
-    curvature = curvature_at(unprofiled, here, np.zeros((0, 0)), steps)
-    covariance, is_maximum, is_flat = _inverse(curvature, here.gradient, here.x)
-    slopes = (np.array(variances[1:]) - variances[0]) / steps[:, None]
-    freedom = np.full(len(to_beta), np.inf)
-    if has_sigma:
-        freedom = 2 * variances[0] ** 2 / np.einsum("ak,ab,bk->k", slopes, covariance, slopes)
-    return Uncertainty(np.linalg.inv(at.point.beta_information()), covariance, freedom, is_maximum, is_flat)
-
-
-def _inverse(curvature: Array, gradient: Array, x: Array) -> tuple[Array, bool, bool]:
-    """Level directions are left out: on the boundary, several Lambdas give one covariance."""
-    scale = np.sqrt(np.maximum(np.abs(curvature.diagonal()), 1e-3 / np.maximum(x**2, 1)))
-    values, vectors = np.linalg.eigh(curvature / np.outer(scale, scale))
-    is_curved = values > 5e-5
-    vectors = vectors[:, is_curved] / scale[:, None]
-    covariance = (vectors / values[is_curved]) @ vectors.T
-    is_maximum = values.min(initial=0) > -1e-2 and gradient @ covariance @ gradient < 1e-4
-    return covariance, bool(is_maximum), not is_curved.all()
+def axes_of_inverse(precision: Array, tolerance: float) -> Array:
+    """A with A A' the inverse, leaving out the directions that have next to no precision."""
+    scale = np.sqrt(np.maximum(precision.diagonal(), 1e-300))
+    values, vectors = np.linalg.eigh(precision / np.outer(scale, scale))
+    is_known = values > tolerance
+    return vectors[:, is_known] / np.sqrt(values[is_known]) / scale[:, None]

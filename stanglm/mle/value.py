@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from stanglm.arrays import Array
 from stanglm.mle.precision import Factor
 
@@ -19,6 +21,8 @@ class LikelihoodValue:
     root_gradient: Array
     beta_gradient: Array
     log_sigma_gradient: float = 0.0
+    #: The error that rounding may have left in `loglik`.
+    rounding: float = 0.0
 
     @property
     def root(self) -> Array:
@@ -30,6 +34,12 @@ class LikelihoodValue:
 
     def beta_information(self) -> Array:
         """The precision of beta with the effects integrated out, at fixed weights and variances."""
-        XWX, ZWX = self.factor.information.fixed_products
-        coupling = self.factor.design.times(self.root.T, ZWX)
-        return (XWX - coupling.T @ self.factor.solve(coupling)) / self.sigma**2
+        return self.factor.beta_information() / self.sigma**2
+
+    def effect_variances(self) -> Array:
+        """By tier: the conditional variance of its part of the linear predictor, averaged over the rows."""
+        means = []
+        for tier, variance in zip(self.factor.design.tiers, self.factor.variances()):
+            scaled = tier.Z @ self.root[tier.columns, tier.columns]
+            means.append(np.einsum("ia,iab,ib->i", scaled, variance[tier.codes], scaled).mean())
+        return np.array(means)

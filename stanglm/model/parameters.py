@@ -39,3 +39,8 @@ class Parameters:
             self.sigma[draws],
             tuple(effects[..., draws] for effects in self.effects),
         )
+
+    def followed_by(self, others: "Parameters") -> "Parameters":
+        """Both sets of draws, without their effects."""
+        roots = tuple(np.concatenate(pair, axis=2) for pair in zip(self.roots, others.roots))
+        return Parameters(np.hstack([self.beta, others.beta]), roots, np.append(self.sigma, others.sigma), ())

@@ -54,13 +54,17 @@ def coded_rows(fitted: Grouping, Z: Array, keys: tuple[Key, ...], codes: Array) 
     return GroupRows(Z, np.array([known[key] for key in keys])[codes], new_keys)
 
 
-def new_rows(model: Model, table: pd.DataFrame, identified: Collection[int], needs_trials: bool) -> Rows:
-    """The table need name the groups only of the `identified` groupings."""
+def new_rows(
+    model: Model, table: pd.DataFrame, identified: Collection[int], varied: Collection[int], needs_trials: bool
+) -> Rows:
+    """The table need name the groups only of the `identified` groupings, and hold the slopes only of the `varied`."""
     formula = model.formula
     group_names = [n for g in identified for v in model.groups[g].variables for n in v.names]
     needs_trials = needs_trials and model.family.outcome == "trials" and model.success is None
     trial_names = _trial_names(formula, table) if needs_trials else []
-    names = dict.fromkeys([*formula.predictor_names, *group_names, *trial_names])
+    encodings = [model.fixed, *(encoding for g in varied for encoding in model.groups[g].encodings)]
+    variables = [*formula.offsets, *(coding.variable for e in encodings for term in e.terms for coding in term)]
+    names = dict.fromkeys([*(name for variable in variables for name in variable.names), *group_names, *trial_names])
     columns = formula_columns(table, names)
     for name in columns.columns.intersection(model.frame.columns):
         columns[name] = _like(model.frame[name], columns[name])
@@ -70,7 +74,9 @@ def new_rows(model: Model, table: pd.DataFrame, identified: Collection[int], nee
         return Rows(table.index, is_used, model.X[:0], model.offset[:0], model.trials[:0], nothing)
     evaluate, groups = Evaluator(columns[is_used], model.state), []
     for position, grouping in enumerate(model.groups):
-        Z = np.hstack([encoding.matrix(evaluate) for encoding in grouping.encodings])
+        Z = np.zeros((is_used.sum(), len(grouping.columns)))
+        if position in varied:
+            Z = np.hstack([encoding.matrix(evaluate) for encoding in grouping.encodings])
         is_named = position in identified
         groups.append(coded_rows(grouping, Z, *group_keys(grouping.variables, evaluate)) if is_named else GroupRows(Z))
     trials = _trials(formula, evaluate) if needs_trials else np.ones(is_used.sum())

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
 
 from stanglm.arrays import Array, distinct_rows
 from stanglm.errors import StanglmError
@@ -15,7 +14,7 @@ from stanglm.fitting.results import MLResult, Result
 from stanglm.model.columns import label_of
 from stanglm.model.rows import Rows
 from stanglm.prediction.conditional_effects import discrete_values
-from stanglm.prediction.plug_in import PlugIn
+from stanglm.prediction.plug_in import Linearised, PlugIn
 from stanglm.prediction.prediction import Request
 from stanglm.prediction.predictor import Predictor, Treatment
 
@@ -65,15 +64,10 @@ def marginal_effects(
 def _by_delta_method(
     result: MLResult, treatment: Treatment, scenarios: Iterable[_Scenario], interval: Interval
 ) -> Columns:
-    averages = (PlugIn(result, scenario.rows, treatment).weighted_sum(scenario.weights) for scenario in scenarios)
-    estimates, beta_gradient, effects_gradient = (
-        [other - base for other in others] for base, *others in zip(*averages)
-    )
-    errors = np.sqrt(result.joint.variances(np.vstack(beta_gradient), sparse.vstack(effects_gradient, format="csr")))
-    if result.estimate.separated:
-        errors[:] = np.nan
-    centres = np.array(estimates)
-    return dict(zip(_COLUMNS, [centres, errors, *interval.of_normal(centres, errors), centres]))
+    averages = Linearised.stacked([s.weights[None] @ PlugIn(result, s.rows, treatment).means() for s in scenarios])
+    count = len(averages.values) - 1
+    summaries = (np.column_stack([-np.ones(count), np.eye(count)]) @ averages).summaries(result, interval)
+    return dict(zip(_COLUMNS, [*summaries, summaries[0]]))
 
 
 def _average_by_draw(result: Result, treatment: Treatment, scenario: _Scenario) -> Array:

@@ -1,4 +1,8 @@
-"""An ML fit's predictions: values at the estimates, with standard errors from their joint normal approximation."""
+"""An ML fit's predictions: values at the estimates, with errors and degrees of freedom by the delta method."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 from scipy import sparse
@@ -6,7 +10,9 @@ from scipy import sparse
 from stanglm.arrays import Array
 from stanglm.fitting.intervals import Interval
 from stanglm.fitting.results import MLResult
+from stanglm.mle.joint import Spread
 from stanglm.mle.quadrature import normal_rule
+from stanglm.mle.uncertainty import NUDGE
 from stanglm.model.rows import Rows
 from stanglm.prediction.predictor import Predictor, Treatment
 
@@ -15,44 +21,101 @@ _NODES = 15
 _STEP = 1e-4
 
 
+@dataclass(frozen=True, eq=False)
+class Linearised:
+    """Functions of the parameters and effects, one to a row, with their gradients."""
+
+    values: Array
+    beta_gradient: Array
+    effects_gradient: sparse.csr_array
+    #: Along the axes of the estimate's `nudged`, with beta held.
+    theta_gradient: Array
+
+    def __rmatmul__(self, weights: Array) -> "Linearised":
+        effects = sparse.csr_array(weights) @ self.effects_gradient
+        return Linearised(weights @ self.values, weights @ self.beta_gradient, effects, weights @ self.theta_gradient)
+
+    __array_ufunc__ = None  # so that an array leaves its product to the method above
+
+    @staticmethod
+    def stacked(parts: Sequence["Linearised"]) -> "Linearised":
+        values, beta, effects, theta = zip(*(vars(part).values() for part in parts))
+        return Linearised(np.concatenate(values), np.vstack(beta), sparse.vstack(effects, "csr"), np.vstack(theta))
+
+    def variances(self, result: MLResult) -> Array:
+        variances = result.joint.spread.variances(self.beta_gradient, self.effects_gradient, self.theta_gradient)
+        return np.where(result.depends_on_separated(self.beta_gradient), np.nan, variances)
+
+    def freedom(self, result: MLResult) -> Array | float:
+        has_effects = bool(self.effects_gradient.count_nonzero())
+        return result.freedom(lambda spread: spread.variances(self.beta_gradient, self.effects_gradient), has_effects)
+
+    def summaries(self, result: MLResult, interval: Interval) -> Array:
+        """The `ESTIMATE_COLUMNS`."""
+        errors = np.sqrt(self.variances(result))
+        return np.vstack([self.values, errors, interval.of_t(self.values, errors, self.freedom(result))])
+
+
 class PlugIn:
-    """Arrays are (rows, 1). A new group's effects are averaged over in estimates, and count in standard errors."""
+    """A new group's effects are averaged over in estimates, and count in standard errors."""
 
     def __init__(self, result: MLResult, rows: Rows, treatment: Treatment) -> None:
         self.result, self.rows = result, rows
         self.predictor = Predictor(result.model, result.parameters, rows, treatment, seed=None)
         self.eta = self.predictor.linear(_ALL)
 
-    def mean(self, shift: float = 0) -> Array:
-        return self.predictor.to_mean(self.eta + shift, _ALL)
+    def mean(self) -> Array:
+        return self.predictor.to_mean(self.eta, _ALL)[:, 0]
 
-    def _known_effects(self) -> sparse.csr_array:
-        """Z, for the effects of fitted groups that these rows keep."""
+    @cached_property
+    def linear(self) -> Linearised:
         kept = []
         for grouping, rows, own in zip(self.result.model.groups, self.rows.groups, self.predictor.treatment.own):
             codes = np.zeros(len(rows.Z), dtype=np.intp) if rows.codes is None else rows.codes
             is_kept = np.isin(range(len(grouping.columns)), own) & (codes < grouping.size)[:, None]
             kept.append((rows.Z * is_kept, np.minimum(codes, grouping.size - 1)))
-        return self.result.joint.design.rows_like(kept, len(self.eta))
+        Z = self.result.joint.design.rows_like(kept, len(self.eta))
+        return Linearised(self.eta[:, 0], self.rows.X, Z, np.zeros((len(self.eta), self.result.estimate.nudged.count)))
+
+    def _mean_gradients(self) -> tuple[Array, Array]:
+        """In the linear predictor, and along the axes of the variance parameters."""
+        if self.result.model.family.has_sigma:  # a Gaussian mean's slope is one, and its size could swamp the step
+            return np.ones(self.eta.shape), self.linear.theta_gradient
+        slopes = np.subtract(*(self.predictor.to_mean(self.eta + step, _ALL) for step in (_STEP, -_STEP))) / (2 * _STEP)
+        points = self.result.parameters.followed_by(self.result.estimate.nudged)
+        means = self.predictor.at(points).to_mean(np.repeat(self.eta, points.count, axis=1), _ALL)
+        return slopes, (means[:, 1:] - means[:, :1]) / NUDGE
+
+    def means(self) -> Linearised:
+        (slopes, theta_gradient), linear = self._mean_gradients(), self.linear
+        return Linearised(
+            self.mean(),
+            slopes * linear.beta_gradient,
+            sparse.csr_array(linear.effects_gradient * slopes),
+            theta_gradient,
+        )
 
     def summaries(self, is_linear: bool, interval: Interval) -> Array:
         """The `ESTIMATE_COLUMNS`. A mean's interval is the linear predictor's, transformed."""
-        variances = self.result.joint.variances(self.rows.X, self._known_effects())[:, None]
-        new_groups = self.predictor.new_group_variance(_ALL)
-        errors = np.sqrt(variances if new_groups is None else variances + new_groups)
-        bounds = interval.of_normal(self.eta, errors).T
+        linear, averaged = self.linear, self.predictor.averaged_variance(_ALL)
+        if averaged is not None and not is_linear:
+            # An SD moves an average over groups, as some shift of the linear predictor would.
+            slopes, theta_gradient = self._mean_gradients()
+            linear = replace(linear, theta_gradient=theta_gradient / np.where(slopes, slopes, np.inf))
+
+        def of_new_groups(spread: Spread) -> Array | float:
+            variances = self.predictor.at(spread.point).new_group_variance(_ALL)
+            return 0 if variances is None else variances[:, 0]
+
+        errors = np.sqrt(linear.variances(self.result) + of_new_groups(self.result.joint.spread))
+        freedom = self.result.freedom(
+            lambda spread: spread.variances(linear.beta_gradient, linear.effects_gradient) + of_new_groups(spread),
+            has_effects=bool(self.predictor.treatment.identified),
+        )
+        bounds = interval.of_t(self.eta, errors, freedom).T
         if is_linear:
-            return np.hstack([self.eta, errors, bounds]).T
-        averaged, family = self.predictor.averaged_variance(_ALL), self.result.model.family
-        nodes, weights = normal_rule(_NODES)
-        means = family.mean(self.eta + errors * nodes, averaged)
+            return np.column_stack([self.eta, errors, bounds]).T
+        family, (nodes, weights) = self.result.model.family, normal_rule(_NODES)
+        means = family.mean(self.eta + errors[:, None] * nodes, averaged)
         spread = np.sqrt((means - (means @ weights)[:, None]) ** 2 @ weights)
         return np.column_stack([self.mean(), spread, family.mean(bounds, averaged)]).T
-
-    def weighted_sum(self, weights: Array) -> tuple[float, Array, sparse.csr_array]:
-        """Of the means, with its gradients in the coefficients and in the effects, each as one row."""
-        slopes = weights[None]
-        if not self.result.model.family.has_sigma:  # a Gaussian mean's slope is one, and its size could swamp the step
-            slopes = slopes * (self.mean(_STEP) - self.mean(-_STEP)).T / (2 * _STEP)
-        effects_gradient = sparse.csr_array(slopes) @ self._known_effects()
-        return float(weights @ self.mean()[:, 0]), slopes @ self.rows.X, effects_gradient

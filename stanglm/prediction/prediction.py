@@ -34,7 +34,9 @@ class Request:
         treatment = Treatment.of(model, self.groups, self.include)
         if table is None:
             return fitted_rows(model), treatment
-        return new_rows(model, table, treatment.identified, self.kind == "response"), treatment
+        return new_rows(
+            model, table, treatment.identified, treatment.varied(model, self.kind), self.kind == "response"
+        ), treatment
 
     def predictor(self, result: Result, table: pd.DataFrame | None, most_draws: int | None = None) -> Predictor:
         draws = result.draws
@@ -75,7 +77,7 @@ def _at_estimates(result: MLResult, rows: Rows, treatment: Treatment, request: R
     plug_in = PlugIn(result, rows, treatment)
     if request.kind == "response":
         values = _from_draws(result, rows, treatment, request, interval)
-        values[0] = plug_in.mean()[:, 0] * rows.trials
+        values[0] = plug_in.mean() * rows.trials
     else:
         interval.require_central()
         values = plug_in.summaries(request.kind == "linear", interval)

@@ -52,6 +52,13 @@ class Treatment:
     def identified(self) -> list[int]:
         return [position for position, columns in enumerate(self.own) if columns]
 
+    def varied(self, model: Model, kind: str) -> list[int]:
+        """The groupings whose effects bear on this kind of prediction. An average of zero-mean effects may not."""
+        averages_count = kind == "response" or (kind == "mean" and not model.family.has_sigma)
+        return [
+            k for k, (own, averaged) in enumerate(zip(self.own, self.averaged)) if own or (averaged and averages_count)
+        ]
+
 
 class Predictor:
     """Without a `seed`, a new group's effects are averaged over instead of drawn."""
@@ -61,6 +68,9 @@ class Predictor:
     ) -> None:
         self.model, self.parameters, self.rows, self.treatment, self.seed = model, parameters, rows, treatment, seed
         self.covariances = parameters.covariances
+
+    def at(self, parameters: Parameters) -> "Predictor":
+        return Predictor(self.model, parameters, self.rows, self.treatment, self.seed)
 
     def map(self, function: Callable[[slice], Any], count: int | None = None, least: int = 4) -> list[Any]:
         """Over blocks of all the rows, or of `count`, with at `least` so many in each."""

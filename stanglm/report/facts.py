@@ -47,10 +47,13 @@ def _sampler(result: BayesResult) -> dict[str, str]:
 
 def _likelihood(result: MLResult) -> dict[str, str]:
     estimate = result.estimate
-    nodes = ", ".join(f"{count} for {grouping.name}" for count, grouping in zip(estimate.nodes, result.model.groups))
+    by_name = {grouping.name: count for count, grouping in zip(estimate.nodes, result.model.groups)}
+    nodes = ", ".join(f"{count} for {name}" for name, count in by_name.items() if count > 1)
+    rest = ", ".join(name for name, count in by_name.items() if count == 1)
     because = f", because {estimate.laplace_reason}" if estimate.laplace_reason else ""
+    laplace = f", and Laplace's approximation for {rest}" if rest else ""
     method = {
-        "quadrature": f"adaptive Gauss-Hermite quadrature (nodes: {nodes})",
+        "quadrature": f"adaptive Gauss-Hermite quadrature (nodes: {nodes}){laplace}{because}",
         "Laplace": f"Laplace's approximation{because}",
         "PQL": "penalised quasi-likelihood, which gives no likelihood",
     }.get(estimate.method, estimate.method)
@@ -82,7 +85,8 @@ def verdicts(result: Result) -> list[str]:
     if estimate.singular:
         notes.append(
             f"Singular fit: for {', '.join(estimate.singular)}, an SD is estimated as zero or the effects as perfectly "
-            "correlated. The data do not show that much variation; stanglm.fit shows how much they allow."
+            "correlated, or very nearly so. The data do not show that much variation; "
+            "stanglm.fit shows how much they allow."
         )
     if estimate.biased:
         can_integrate = estimate.method == "PQL" or not estimate.laplace_reason

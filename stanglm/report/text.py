@@ -68,7 +68,7 @@ def headings(result: Result, columns: Sequence[str], interval: Interval) -> list
     if interval.kind == "hpd":
         low, high = (f"{100 * interval.level:g}% HPD {end}" for end in ("low", "high"))
     centre, spread = ("mean", "sd") if isinstance(result, BayesResult) else ("estimate", "se")
-    test = "t" if result.model.family.has_sigma else "z"
+    test = "t" if isinstance(result, BayesResult) or np.isfinite(result.estimate.freedom).any() else "z"
     names = {
         "estimate": centre,
         "std_error": spread,

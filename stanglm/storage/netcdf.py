@@ -34,6 +34,7 @@ from stanglm.storage.upgrades import upgraded
 from stanglm.summaries.posterior import ARVIZ_STATISTICS, posterior_variables, to_datatree
 
 FORMAT_VERSION = 2
+_POINTS = ("parameters", "nudged", "freedom_points")
 _VERSION_ATTRIBUTE = "stanglm_format"
 
 
@@ -54,7 +55,7 @@ def _state(result: Result) -> dict[str, Any]:
     if isinstance(result, MLResult):
         return state | {
             "options": vars(result.settings),
-            "estimate": vars(result.estimate) | {"parameters": vars(result.parameters)},
+            "estimate": vars(result.estimate) | {name: vars(getattr(result.estimate, name)) for name in _POINTS},
         }
     posterior = result.posterior
     return state | {
@@ -142,7 +143,7 @@ def _result(state: dict[str, Any], tree: Any) -> Result:
     model = _model(state)
     if "estimate" in state:
         estimate = _tuples(state["estimate"])
-        estimate["parameters"] = Parameters(**_tuples(estimate["parameters"]))
+        estimate |= {name: Parameters(**_tuples(estimate[name])) for name in _POINTS}
         return MLResult(model, MLSettings(**state["options"]), MLEstimate(**estimate))
     settings, tuning, stored = SamplerSettings(**state["settings"]), Tuning(**state["tuning"]), _tuples(state["priors"])
     stored["coefficients"] = tuple(map(_prior, stored["coefficients"]))

@@ -7,6 +7,7 @@ from stanglm.errors import StanglmError
 from stanglm.fitting.intervals import ESTIMATE_COLUMNS, Interval, estimates_of, summarise_one
 from stanglm.fitting.results import MLResult, Result
 from stanglm.model.lookup import find_column, find_grouping, find_level
+from stanglm.summaries.group_effects import group_effects
 
 
 def ranks(result: Result, group: str | None, term: str | None, interval: Interval) -> pd.DataFrame:
@@ -31,5 +32,6 @@ def difference(
     draws = np.subtract(*result.draws.effects[position][place])
     answer = summarise_one(draws, interval) | {"probability": float((draws > 0).mean())}
     if isinstance(result, MLResult):
-        answer["estimate"] = np.subtract(*result.parameters.effects[position][place])[0]
+        gap = np.array([[1.0, -1.0]]) @ group_effects(result, position, place[0], np.array(place[1]), with_fixed=False)
+        answer |= dict(zip(ESTIMATE_COLUMNS, gap.summaries(result, interval)[:, 0]))
     return pd.Series(answer, name=f"{first} - {second}")

@@ -14,6 +14,7 @@ from stanglm.mle.nest import rows_matrix
 from stanglm.model.labels import Labelled, label_frame, labelled
 from stanglm.model.model import Model
 from stanglm.model.parameters import Parameters
+from stanglm.summaries.group_effects import group_effects
 
 
 def tidy(result: Result, effects: Sequence[str] | str, interval: Interval, with_details: bool = True) -> pd.DataFrame:
@@ -34,14 +35,13 @@ def group_coefficients(result: Result, interval: Interval) -> pd.DataFrame:
     parts = _with_fixed(result.model, result.parameters)
     if not isinstance(result, MLResult):
         return _frame(parts, result.estimates(parts, interval))
-    columns = []
-    moved = _with_fixed(result.model, result.joint.along_axes())
-    for part, along, alone in zip(parts, moved, result.estimates(parts, interval)):
-        errors = np.sqrt(alone["std_error"] ** 2 + ((along.values - part.values) ** 2).sum(axis=1))
-        if part.terms[0] in result.estimate.separated:
-            errors[:] = np.nan
-        columns.append(result.wald(part, errors, interval))
-    return _frame(parts, columns)
+    sums = [
+        group_effects(result, group, column, np.arange(grouping.size), with_fixed=True).summaries(result, interval)
+        for group, grouping in enumerate(result.model.groups)
+        for column in range(len(grouping.columns))
+    ]
+    interval.require_central()
+    return _frame(parts, [dict(zip(ESTIMATE_COLUMNS, summaries)) for summaries in sums])
 
 
 def _with_fixed(model: Model, parameters: Parameters) -> list[Labelled]:

@@ -1,0 +1,61 @@
+"""An ML fit's intervals for its SDs and correlations."""
+
+from collections.abc import Callable
+from functools import cached_property, partial
+
+import numpy as np
+
+from stanglm.arrays import Array
+from stanglm.fitting.intervals import Interval
+from stanglm.mle.design import Design
+from stanglm.mle.estimate import MLEstimate
+from stanglm.mle.profile import Profiles
+from stanglm.model.labels import labelled
+from stanglm.model.model import Model
+from stanglm.parallel import single_threaded_blas
+
+#: Below this standard error, on the log or atanh scale, Wald's ends are within about 2% of the width of the profile's.
+_WALD_AGREES = 0.06
+_MANY_ROWS = 2000
+
+
+class SpreadIntervals:
+    """In the order of `labelled`. Each is profiled when it is first asked for."""
+
+    def __init__(self, model: Model, estimate: MLEstimate, interval: Interval) -> None:
+        self.model, self.estimate, self.interval = model, estimate, interval
+        parts = labelled(model, estimate.parameters, "ran_pars")
+        self.values = np.concatenate([[], *(part.values[:, 0] for part in parts)])
+        self.is_sd = np.array([term.startswith("sd__") for part in parts for term in part.terms], dtype=bool)
+        with np.errstate(all="ignore"):
+            self.errors = estimate.variance_errors / np.where(self.is_sd, self.values, 1 - self.values**2)
+            free = interval.of_t(np.where(self.is_sd, np.log(self.values), np.arctanh(self.values)), self.errors)
+            self.wald = np.where(self.is_sd, np.exp(free), np.tanh(free))
+        self._known: dict[int, Array] = {}
+        self._ways: list[Callable[[], Array]] = []
+        for group, grouping in enumerate(model.groups):
+            first = len(self._ways)
+            self._ways += [partial(self._sd, group, column) for column in range(len(grouping.columns))]
+            self._ways += [partial(self._correlation, group, pair, first) for pair in grouping.correlated_pairs]
+        self._ways.append(lambda: self._profiles.sigma())
+
+    @cached_property
+    def _profiles(self) -> Profiles:
+        return Profiles(Design(self.model), self.estimate, self.interval.level)
+
+    def _sd(self, group: int, column: int) -> Array:
+        return self._profiles.sd(group, column)
+
+    def _correlation(self, group: int, pair: tuple[int, int], first: int) -> Array:
+        if min(self[first + column][0] for column in pair) == 0:  # with that SD at zero, any correlation fits
+            return np.array([-1.0, 1.0])
+        return self._profiles.correlation(group, pair)
+
+    def __getitem__(self, position: int) -> Array:
+        agrees = self.errors[position] < _WALD_AGREES and self.model.nobs > _MANY_ROWS
+        if not self.estimate.has_profile or agrees or np.isnan(self.values[position]):
+            return self.wald[:, position]
+        if position not in self._known:
+            with single_threaded_blas():
+                self._known[position] = self._ways[position]()
+        return self._known[position]

@@ -1,0 +1,89 @@
+"""Further starts for the search. With few or unequal groups, a likelihood can have several maxima."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from scipy import linalg
+
+from stanglm.arrays import Array
+from stanglm.mle.objective import Objective
+from stanglm.mle.optimise import Iterate, maximise
+
+#: Groups for each variance parameter, counted by their shares of the rows, past which one maximum dominates.
+_MANY_GROUPS = 20
+#: Rows or effects, times starts, times parameters.
+_MOST_WORK = 400_000
+_ROUGH = 1e-4
+_SAME_PLACE = 0.03
+
+
+def highest_maximum(objective: Objective, best: Iterate, curvature: Array) -> tuple[Iterate, Array]:
+    """`best` is one maximum. Another start is given up as soon as it nears a maximum that is already known."""
+    known = [best]
+
+    def is_known(here: Iterate) -> bool:
+        return any(_is_near(here, other) for other in known)
+
+    for root in _starts(objective, best):
+        try:
+            with np.errstate(all="ignore"):
+                start = objective(objective.with_root(known[0].x, root))
+                end, learnt = maximise(objective, start, _first_curvature(objective, start), _ROUGH, is_known)
+        except (FloatingPointError, np.linalg.LinAlgError):
+            continue
+        known.append(end)
+        if end.value > best.value + _ROUGH:
+            best, curvature = end, learnt
+    return best, curvature
+
+
+def _is_near(here: Iterate, other: Iterate) -> bool:
+    ours, theirs = (iterate.point.root @ iterate.point.root.T for iterate in (here, other))
+    sizes = np.sqrt(theirs.diagonal() + 1e-4)
+    return -1 < here.value - other.value <= 0 and bool(
+        (np.abs(ours - theirs) < _SAME_PLACE * np.outer(sizes, sizes)).all()
+    )
+
+
+def _first_curvature(objective: Objective, start: Iterate) -> Array:
+    """As if the groups' effects were seen, which costs no evaluations."""
+    design, root = objective.design, start.point.root
+    groups = np.repeat([tier.size for tier in design.tiers], [tier.width for tier in design.tiers])
+    by_row = groups / ((root**2).sum(axis=1) + 0.1)
+    rest = [] if objective.is_profiled else [start.point.beta_information()]
+    return linalg.block_diag(np.diag(by_row[np.nonzero(objective.pattern)[0]]), *rest)
+
+
+def _starts(objective: Objective, best: Iterate) -> Iterator[Array]:
+    design, root = objective.design, best.point.root
+    if not design.width or _is_balanced_least_squares(objective):
+        return
+    units = 1 / np.sqrt(np.mean(design.row_values**2, axis=0))
+    is_on_boundary = (np.abs(root.diagonal()) < 0.02 * units).any()
+    if is_on_boundary:  # where the gradient in Lambda is zero whether or not the likelihood rises
+        yield np.linalg.cholesky(root @ root.T + np.diag((0.3 * units) ** 2))
+    groups = min(len(design.y) ** 2 / (np.bincount(tier.codes) ** 2).sum() for tier in design.tiers)
+    if groups > _MANY_GROUPS * objective.root_size and not is_on_boundary:
+        return
+    is_nested_least_squares = objective.is_profiled and len(design.nests) == 1
+    size = design.effect_count * design.width if is_nested_least_squares else len(design.y)
+    count = min(2 if design.width == 1 else 4 * design.width, _MOST_WORK // ((size + 500) * objective.root_size))
+    random = np.random.default_rng(0)
+    for number in range(count):
+        if number < 2:
+            yield np.diag(units * (4.0, 0.02)[number])
+        else:
+            sds = units * 10 ** random.uniform(-1.5, 1, design.width)
+            rows = objective.pattern * random.standard_normal(root.shape)
+            yield rows * (sds / np.linalg.norm(rows, axis=1))[:, None]
+
+
+def _is_balanced_least_squares(objective: Objective) -> bool:
+    """Groups that all look alike give one maximum."""
+    if not objective.is_profiled:
+        return False
+    for tier in objective.design.tiers:
+        products = (tier.transposed @ objective.design.row_values).reshape(tier.width, tier.size, -1)
+        if np.ptp(products, axis=1).max() > 1e-9 * np.abs(products).max():
+            return False
+    return True
