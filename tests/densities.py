@@ -34,7 +34,7 @@ class Oracle:
     def plain_point(self, x):
         values = {name: np.repeat(part[:, None], 4, axis=1) for name, part in split(self.program, x).items()}
         drawn = self.program.recover(values, SamplerSettings(0, chains=1, draws=4))
-        point = {"beta": self.model.uncentring(-self.priors.centre) @ drawn.beta[:, 0], "sigma": drawn.sigma[0]}
+        point = {"beta": self.priors.combinations @ drawn.beta[:, 0], "sigma": drawn.sigma[0]}
         for number, term in enumerate(self.plain.terms, 1):
             root = drawn.roots[term.group][term.block, term.block, 0]
             lower = np.linalg.solve(self.plain.data[f"basis_{number}"], root)

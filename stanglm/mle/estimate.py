@@ -10,6 +10,7 @@ from stanglm.errors import EngineError
 from stanglm.mle.design import Design
 from stanglm.mle.freedom import counting_roots, satterthwaite
 from stanglm.mle.joint import working_spreads
+from stanglm.mle.nodes import Nodes
 from stanglm.mle.objective import Objective
 from stanglm.mle.optimise import Iterate
 from stanglm.mle.search import WIDE_EFFECTS, MLSettings, Optimum, search
@@ -52,6 +53,9 @@ class MLEstimate:
     failure: str
     #: Whether the SDs and correlations get profile intervals, which need a likelihood at its maximum.
     has_profile: bool
+
+    def nodes_by_tier(self, design: Design) -> Nodes:
+        return tuple(self.nodes[tier.group] for tier in design.tiers) if self.nodes else ()
 
 
 def estimate(model: Model, settings: MLSettings) -> MLEstimate:

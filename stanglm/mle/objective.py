@@ -8,6 +8,7 @@ from stanglm.mle.gaussian import GaussianLikelihood
 from stanglm.mle.laplace import LaplaceLikelihood
 from stanglm.mle.optimise import Iterate, curvature_at, maximise
 from stanglm.mle.start import starting_beta, starting_sds
+from stanglm.model.parameters import Parameters
 
 Likelihood = GaussianLikelihood | LaplaceLikelihood
 
@@ -67,6 +68,11 @@ class Objective:
         self, here: Iterate, curvature: Array | None = None, tolerance: float = TOLERANCE
     ) -> tuple[Iterate, Array]:
         return maximise(self, here, self.rough_curvature(here) if curvature is None else curvature, tolerance)
+
+    def x_of(self, point: Parameters) -> Array:
+        design, sigma = self.design, point.sigma / self.design.unit
+        rest = np.log(sigma)[: self.frees_sigma] if self.is_profiled else design.beta_of(point)[:, 0]
+        return np.append(design.root_of(point)[:, :, 0][self.pattern] / sigma, rest)
 
     def with_root(self, x: Array, root: Array) -> Array:
         return np.append(root[self.pattern], x[self.root_size :])

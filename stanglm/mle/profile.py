@@ -34,8 +34,7 @@ class Chart:
 class Profiles:
     def __init__(self, design: Design, estimate: MLEstimate, level: float) -> None:
         self.design, self.reach = design, float(special.ndtri((1 + level) / 2))
-        nodes = tuple(estimate.nodes[tier.group] for tier in design.tiers) if estimate.nodes else ()
-        likelihood = likelihood_of(design, estimate.method, nodes)
+        likelihood = likelihood_of(design, estimate.method, estimate.nodes_by_tier(design))
         self.objective = Objective(likelihood, frees_sigma=True, pattern=root_pattern(design, is_triangular=False))
         point = estimate.parameters
         self.root, self.triangle = design.root_of(point)[:, :, 0], root_pattern(design)

@@ -32,6 +32,17 @@ class Distribution:
     def named(self) -> dict[str, float]:
         return dict(zip(PARAMETERS[self.name], self.arguments))
 
+    @property
+    def centre_and_spread(self) -> tuple[float, float]:
+        """Roughly, of one value under it: an SD under decov, and a correlation under LKJ."""
+        named = self.named
+        if "location" in named:
+            return named["location"], named["scale"]
+        if "eta" in named:
+            return 0, 1 / math.sqrt(2 * named["eta"] + 1)
+        scale = 1 / named["rate"] if "rate" in named else named.get("scale", math.inf)
+        return named.get("shape", 1) * scale if named else 0, math.sqrt(named.get("shape", 1)) * scale
+
 
 def parse_distribution(text: object) -> Distribution:
     match = re.fullmatch(r"\s*(\w+)\s*(?:\((.*)\))?\s*", text) if isinstance(text, str) else None

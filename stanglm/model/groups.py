@@ -8,12 +8,14 @@ from itertools import combinations
 import numpy as np
 import pandas as pd
 
-from stanglm.arrays import Array, column_units, slices, weighted_moments
+from stanglm.arrays import Array, slices
 from stanglm.errors import StanglmError
 from stanglm.model import limits
 from stanglm.model.columns import as_labels
 from stanglm.model.expressions import Evaluator
 from stanglm.model.matrices import INTERCEPT, Encoding, encode
+from stanglm.model.monomials import monomials
+from stanglm.model.standardising import standardised
 from stanglm.model.terms import GroupTerm, Term
 
 Key = tuple[str, ...]
@@ -64,14 +66,23 @@ class Grouping:
         return replace(self, keys=tuple(self.keys[code] for code in kept), codes=codes, Z=self.Z[rows])
 
     def standard_basis(self, weights: Array) -> Array:
-        """B such that Z @ B has its continuous columns scaled, and centred where the intercept is correlated."""
-        is_continuous = ~((self.Z == 0) | (self.Z == 1)).all(axis=0)
-        scale = np.where(is_continuous, column_units(self.Z, weights), 1)
-        basis = np.diag(1 / scale)
-        shift = np.where(is_continuous, weighted_moments(self.Z, weights)[0], 0) / scale
+        """B such that Z @ B is standardised within each block. A column of two values becomes one of 0 and 1."""
+        basis, kinds = np.eye(len(self.columns)), [m for encoding in self.encodings for m in monomials(encoding)]
+        constants = np.concatenate([encoding.constant_columns for encoding in self.encodings])
         for block in self.blocks:
-            if self.columns[block.start] == INTERCEPT:
-                basis[block.start, block] -= shift[block]
+            Z, is_constant = self.Z[:, block], constants[block]
+            numeric = [k for k, monomial in enumerate(kinds[block]) if monomial.degrees]
+            if not numeric:
+                continue
+            is_constant = is_constant & np.all(Z @ is_constant == 1)
+            standard = standardised(Z, kinds[block], is_constant, weights)
+            for k in numeric:
+                low, high, column = Z[:, k].min(), Z[:, k].max(), basis[block, block.start + k]
+                is_alone = sum(kinds[block][k].degrees.values()) + len(kinds[block][k].factors) == 1
+                if is_alone and low < high and ((Z[:, k] == low) | (Z[:, k] == high)).all():
+                    column[:] = (column - low * is_constant) / (high - low)
+                else:
+                    column[:] = standard.basis[:, k] / standard.spreads[k]
         return basis
 
 

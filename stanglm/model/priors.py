@@ -5,12 +5,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from stanglm.arrays import Array, column_units
+from stanglm.arrays import Array
 from stanglm.errors import StanglmError, listing, unknown
 from stanglm.model.distributions import Distribution, parse_distribution
 from stanglm.model.groups import Grouping
 from stanglm.model.matrices import INTERCEPT
 from stanglm.model.model import Model
+from stanglm.model.monomials import monomials
+from stanglm.model.standardising import standardised, unshared_spreads
 
 _ON_THE_LINE = ("normal", "student_t", "cauchy", "flat")
 _ON_A_SCALE = (*_ON_THE_LINE, "exponential", "gamma")
@@ -45,9 +47,9 @@ class CovariancePrior:
 
 @dataclass(frozen=True, eq=False)
 class Priors:
-    #: On the coefficients of X - centre.
+    #: On `combinations` @ beta.
     coefficients: tuple[Prior, ...]
-    centre: Array
+    combinations: Array
     #: By grouping, on the effects of Z @ basis.
     covariances: tuple[CovariancePrior, ...]
     bases: tuple[Array, ...]
@@ -116,7 +118,7 @@ class _Given:
 def resolve_priors(model: Model, priors: Mapping[str, str] | None) -> Priors:
     given = _Given(priors, model)
     location, unit = model.family.prior_frame(model.y, model.trials, model.offset)
-    coefficients, centre = _coefficients(model, given, location, unit)
+    coefficients, combinations = _coefficients(model, given, location, unit)
     covariances = [_covariance(grouping, given, unit) for grouping in model.groups]
     bases = [
         grouping.standard_basis(model.trials) if prior.spread.unadjusted else np.eye(len(grouping.columns))
@@ -125,7 +127,7 @@ def resolve_priors(model: Model, priors: Mapping[str, str] | None) -> Priors:
     default_sigma = Prior(Distribution("exponential", (1 / unit,)), Distribution("exponential", (1,)))
     sigma = (given.first("sigma") or default_sigma) if model.family.has_sigma else None
     given.refuse_unused(model)
-    return Priors(coefficients, centre, tuple(covariances), tuple(bases), sigma, dict(priors or {}))
+    return Priors(coefficients, combinations, tuple(covariances), tuple(bases), sigma, dict(priors or {}))
 
 
 def _coefficients(model: Model, given: _Given, location: float, unit: float) -> tuple[tuple[Prior, ...], Array]:
@@ -133,18 +135,18 @@ def _coefficients(model: Model, given: _Given, location: float, unit: float) -> 
         factor = 2.5 * model.family.coefficient_prior_factor
         return Prior(Distribution("normal", (mean, factor * scale)), Distribution("normal", (mean, 2.5)))
 
-    priors, centre = [], model.centre
-    spreads = column_units(model.X, model.trials)
-    for name, is_constant, spread in zip(model.fixed.names, model.fixed.constant_columns, spreads):
-        if name == INTERCEPT:
-            priors.append(given.first("Intercept") or default(location, unit))
-        elif is_constant:
-            priors.append(given.first(f"b:{name}", "Intercept", "b") or default(location, unit))
-            if priors[-1].unadjusted is None and priors[-1] is not given.first("Intercept"):
-                centre = np.zeros_like(centre)  # a prior for a coefficient is on that coefficient as reported
-        else:
-            priors.append(given.first(f"b:{name}", "b") or default(0, unit / spread))
-    return tuple(priors), centre
+    is_constant = model.fixed.constant_columns
+    absorbs = is_constant & np.all(model.X @ is_constant == 1)
+    standard = standardised(model.X, monomials(model.fixed), absorbs, model.trials)
+    spreads = unshared_spreads(standard, absorbs, model.trials)
+    priors, combinations, centred = [], np.linalg.inv(standard.basis), model.uncentring(-model.centre)
+    for k, name in enumerate(model.fixed.names):
+        keys = ["Intercept"] if name == INTERCEPT else [f"b:{name}", *["Intercept"] * int(is_constant[k]), "b"]
+        prior = given.first(*keys)
+        priors.append(prior or (default(location, unit) if is_constant[k] else default(0, unit / spreads[k])))
+        if prior:  # the user's is on the coefficient as reported, or on the intercept at the columns' means
+            combinations[k] = centred[k] if prior is given.priors.get("Intercept") else np.arange(len(spreads)) == k
+    return tuple(priors), combinations
 
 
 def _covariance(grouping: Grouping, given: _Given, unit: float) -> CovariancePrior:

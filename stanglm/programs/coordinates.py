@@ -53,7 +53,7 @@ class Coordinates:
         self.design, width = design, design.width
         self.sd_count = width + design.family.has_sigma
         self.beta_kernels = _Kernels([prior.used for prior in priors.coefficients])
-        to_prior = self.beta_kernels.inverse_scale[:, None] * design.model.uncentring(-priors.centre)
+        to_prior = self.beta_kernels.inverse_scale[:, None] * priors.combinations
         self.beta_prior_map = to_prior @ design.to_beta
         self.beta_kernels.shift += to_prior @ design.beta_origin
 

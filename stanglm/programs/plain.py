@@ -42,15 +42,16 @@ class PlainProgram(Program):
             for block in grouping.blocks
         ]
         location, self.unit = model.family.prior_frame(model.y, model.trials, model.offset)
-        is_constant = model.fixed.constant_columns
+        is_constant, uncentre = model.fixed.constant_columns, np.linalg.inv(priors.combinations)
+        X = model.X @ uncentre
         self.data = response_data(model.family, model.y, model.trials) | {
             "K": model.X.shape[1],
-            "X": model.X - priors.centre,
-            "uncentre": model.uncentring(priors.centre),
+            "X": X,
+            "uncentre": uncentre,
             "offsets": model.offset,
             "prior_only": int(prior_only),
             "beta_origin": is_constant * float(location),
-            "beta_unit": self.unit / np.where(is_constant, 1, column_units(model.X, model.trials)),
+            "beta_unit": self.unit / np.where(is_constant, 1, column_units(X, model.trials)),
         }
         used = [prior.used for prior in priors.coefficients]
         kinds = {distribution.name: distribution for distribution in sorted(used, key=lambda d: d.name)}

@@ -23,7 +23,7 @@ def draw_from_priors(model: Model, priors: Priors, count: int, random: np.random
         for grouping, root in zip(model.groups, roots)
     ]
     sigma = _draw(priors.sigma.used, (count,), random, positive=True) if priors.sigma else np.ones(count)
-    return Parameters(model.uncentring(priors.centre) @ centred, tuple(roots), sigma, tuple(effects))
+    return Parameters(np.linalg.solve(priors.combinations, centred), tuple(roots), sigma, tuple(effects))
 
 
 def _draw(prior: Distribution, shape: tuple[int, ...], random: np.random.Generator, positive: bool = False) -> Array:

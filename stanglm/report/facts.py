@@ -6,6 +6,7 @@ from itertools import combinations
 from stanglm.errors import ConvergenceWarning, counted
 from stanglm.fitting.results import BayesResult, MLResult, Result
 from stanglm.model.model import Model
+from stanglm.summaries.overruling import overruled
 
 
 def title(result: Result) -> str:
@@ -67,9 +68,20 @@ def warn_if_unsound(result: Result) -> None:
         warnings.warn(verdicts(result)[0], ConvergenceWarning, stacklevel=3)
 
 
+def _overruling(result: BayesResult) -> list[str]:
+    cases = [
+        f"{name} is {median:.3g} where the data alone give {low:.3g} to {high:.3g}"
+        for name, (median, (low, high)) in overruled(result).items()
+    ]
+    if not cases:
+        return []
+    shown = "; ".join(cases[:8]) + (f"; and {len(cases) - 8} more" if len(cases) > 8 else "")
+    return [f"The priors overrule the data: {shown}. If that is not meant, give wider priors; see prior_summary()."]
+
+
 def verdicts(result: Result) -> list[str]:
     if isinstance(result, BayesResult):
-        return [result.posterior.diagnostics.verdict]
+        return [result.posterior.diagnostics.verdict, *_overruling(result)]
     estimate, notes = result.estimate, []
     if estimate.failure:
         notes.append(

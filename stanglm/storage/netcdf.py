@@ -107,7 +107,7 @@ def load_result(path: StrPath) -> tuple[Result, dict[str, Any]]:
         with xarray.open_datatree(file, engine="h5netcdf", decode_cf=False, phony_dims="sort") as tree:
             if (version := tree.attrs[_VERSION_ATTRIBUTE]) > FORMAT_VERSION:
                 raise StanglmError(f"{path} has format version {version}, from a later stanglm. Upgrade to open it.")
-            state = upgraded(unpacked(tree["stanglm"]), version)
+            state = upgraded(unpacked(tree["stanglm"]), version, _model)
             return _result(state, tree), state["about"]
     except (StanglmError, MemoryError):
         raise

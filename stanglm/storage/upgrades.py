@@ -1,13 +1,15 @@
 """One step for each format version, from its stored state to the next version's."""
 
+from collections.abc import Callable
 from typing import Any
 
+from stanglm.model.model import Model
 from stanglm.storage.format_1_spec import recovered_spec
 
 State = dict[str, Any]
 
 
-def _from_version_1(state: State) -> State:
+def _from_version_1(state: State, model_of: Callable[[State], Model]) -> State:
     chosen = {name: state["model"][name] for name in ("family", "link", "success")}
     if "estimate" in state:
         # Its intervals stay as they were: the variances count as known, and their own intervals are Wald's.
@@ -19,13 +21,16 @@ def _from_version_1(state: State) -> State:
             "effects": [],
         }
         state["estimate"] |= {"nudged": none, "freedom_points": none, "has_profile": False}
-    return state | {"spec": recovered_spec(state), "chosen": chosen}
+    state |= {"spec": recovered_spec(state), "chosen": chosen}
+    if "priors" in state:
+        state["priors"]["combinations"] = model_of(state).uncentring(-state["priors"].pop("centre"))
+    return state
 
 
 _STEPS = (_from_version_1,)
 
 
-def upgraded(state: State, version: int) -> State:
+def upgraded(state: State, version: int, model_of: Callable[[State], Model]) -> State:
     for step in _STEPS[version - 1 :]:
-        state = step(state)
+        state = step(state, model_of)
     return state

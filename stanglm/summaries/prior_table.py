@@ -13,8 +13,11 @@ def prior_table(model: Model, priors: Priors) -> pd.DataFrame:
         return key, group, term, source, str(prior.unadjusted or prior.used), str(prior.used), note
 
     rows = []
-    for name, prior, is_constant in zip(model.fixed.names, priors.coefficients, model.fixed.constant_columns):
-        note = "with the other columns centred" if is_constant and priors.centre.any() else ""
+    is_combined = (np.abs(priors.combinations) > 1e-12).sum(axis=1) > 1
+    for name, prior, is_constant, combined in zip(
+        model.fixed.names, priors.coefficients, model.fixed.constant_columns, is_combined
+    ):
+        note = f"with the {'other' if is_constant else 'higher-order'} columns centred" if combined else ""
         rows.append(row("Intercept" if is_constant else "b", None, name, prior, note))
     for grouping, covariance, basis in zip(model.groups, priors.covariances, priors.bases):
         note = "" if np.array_equal(basis, np.eye(len(basis))) else "with continuous columns standardised"

@@ -1,0 +1,74 @@
+"""The parameters whose priors overrule what the data clearly say."""
+
+from collections.abc import Iterator
+from functools import cache
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from stanglm.arrays import Array
+from stanglm.errors import StanglmError
+from stanglm.fitting.intervals import Interval
+from stanglm.fitting.results import BayesResult, MLResult
+from stanglm.fitting.spread_intervals import SpreadIntervals
+from stanglm.mle.search import MLSettings, check_settings
+from stanglm.model.labels import labelled
+from stanglm.model.priors import Prior
+
+#: A prior that moves an estimate by two SEs has a pull of at least twice this.
+_FELT = 0.6
+_found: WeakKeyDictionary[BayesResult, dict[str, tuple[float, Array]]] = WeakKeyDictionary()
+
+
+def overruled(result: BayesResult) -> dict[str, tuple[float, Array]]:
+    """By name: a posterior median that lies outside the likelihood's own 95% interval, and that interval.
+
+    The likelihood is maximised only if some prior is narrow enough, or far enough away, to have done that.
+    """
+    if result not in _found:
+        try:
+            candidates = () if result.settings.prior_only else _candidates(result)
+            _found[result] = {
+                n: (median, ends) for n, median, ends in candidates if median < ends[0] or median > ends[1]
+            }
+        except StanglmError:  # with no ML estimate, the data say nothing clearly
+            _found[result] = {}
+    return _found[result]
+
+
+def _is_felt(prior: Prior, draws: Array) -> bool:
+    centre, spread = prior.used.centre_and_spread
+    pulls = draws.std(axis=-1) / spread * np.maximum(np.abs(draws.mean(axis=-1) - centre) / spread, 1)
+    return bool(np.any(pulls > _FELT))
+
+
+def _candidates(result: BayesResult) -> Iterator[tuple[str, float, Array]]:
+    model, priors, parameters, interval = result.model, result.priors, result.parameters, Interval()
+
+    @cache
+    def ml() -> MLResult:
+        check_settings(model, MLSettings())
+        if not (fit := MLResult.fitted(model, MLSettings())).is_sound:
+            raise StanglmError(fit.estimate.failure)
+        return fit
+
+    for k, (prior, row) in enumerate(zip(priors.coefficients, priors.combinations)):
+        if _is_felt(prior, draws := row @ parameters.beta) and not ml().depends_on_separated(row[None])[0]:
+            fit = ml().estimate
+            ends = interval.of_t(row @ fit.parameters.beta, np.sqrt(row @ fit.vcov @ row), fit.freedom[k])
+            yield model.fixed.names[k], np.median(draws), ends[:, 0]
+
+    parts = labelled(model, parameters, "ran_pars")
+    is_felt = []
+    for part, covariance, basis, root in zip(parts, priors.covariances, priors.bases, parameters.roots):
+        sds = np.linalg.norm(np.tensordot(np.linalg.inv(basis), root, 1), axis=1)
+        is_lkj_felt = covariance.correlation.used.named["eta"] != 1 and _is_felt(
+            covariance.correlation, part.values[len(sds) :]
+        )
+        is_felt += [_is_felt(covariance.spread, sds)] * len(sds) + [is_lkj_felt] * (len(part.terms) - len(sds))
+    is_felt += [_is_felt(priors.sigma, parameters.sigma)] if priors.sigma else []
+    if any(is_felt):
+        spreads = SpreadIntervals(model, ml().estimate, interval)
+        named = [pair for part in parts for pair in zip(part.names, part.values)]
+        for position in np.flatnonzero(is_felt).tolist():
+            yield named[position][0], np.median(named[position][1]), spreads[position]
