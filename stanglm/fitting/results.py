@@ -121,10 +121,10 @@ class MLResult:
     def _spread_intervals(self) -> dict[float, SpreadIntervals]:
         return {}
 
-    def freedom(self, variances: Callable[[Spread], Array], has_effects: bool) -> Array | float:
-        """The degrees of freedom of any linear functions, whose variances are given."""
+    def freedom(self, variances: Callable[[Spread], Array], X: Array, has_effects: bool) -> Array | float:
+        """The degrees of freedom of any linear functions, from their variances and their gradients in beta."""
         with single_threaded_blas():
-            freedom = self.joint.freedom(variances)
+            freedom = self.joint.freedom(variances, None if has_effects else X)
         if not has_effects:
             return freedom
         # An effect's variance vanishes with its SD, which near zero would leave it next to no degrees of freedom.

@@ -8,8 +8,8 @@ import numpy as np
 from stanglm.arrays import Array
 from stanglm.errors import EngineError
 from stanglm.mle.design import Design
-from stanglm.mle.freedom import counting_roots, satterthwaite
-from stanglm.mle.joint import working_spreads
+from stanglm.mle.freedom import counting_roots
+from stanglm.mle.joint import freedom_of
 from stanglm.mle.nodes import Nodes
 from stanglm.mle.objective import Objective
 from stanglm.mle.optimise import Iterate
@@ -81,8 +81,7 @@ def _estimate(design: Design, settings: MLSettings) -> MLEstimate:
         point.beta[:, None], root[:, :, None], np.array([point.sigma]), point.effects[:, None]
     )
     points = _nudged(objective, at, spread)
-    freedom_points = points if objective.frees_sigma or not design.tiers else _counting_points(point)
-    spreads = working_spreads(point.factor.information, freedom_points)
+    freedom_points, identity = _freedom_points(objective, point, points, is_singular), np.eye(len(point.beta))
     singular = [model.groups[tier.group].name for tier in design.tiers if is_singular[tier.columns].any()]
     nodes = dict(zip((tier.group for tier in design.tiers), optimum.nodes))
     failure = ""
@@ -100,7 +99,7 @@ def _estimate(design: Design, settings: MLSettings) -> MLEstimate:
         vcov=design.to_beta @ spread.beta_covariance @ design.to_beta.T,
         nudged=points.select(slice(1, None)),
         freedom_points=freedom_points,
-        freedom=satterthwaite(each.variances(np.eye(len(point.beta))) for each in spreads),
+        freedom=freedom_of(point.factor.information, freedom_points, lambda each: each.variances(identity), identity),
         variance_errors=_variance_errors(model, points),
         loglik=np.nan if optimum.method == "PQL" else point.loglik,
         parameter_count=objective.theta_size + len(point.beta),
@@ -125,10 +124,26 @@ def _nudged(objective: Objective, at: Iterate, spread: Uncertainty) -> Parameter
     return objective.design.parameters(at.point.beta[:, None] + beta, roots, sigmas)
 
 
-def _counting_points(point: LikelihoodValue) -> Parameters:
-    roots = counting_roots(point)
-    ones = np.ones(roots.shape[2])
-    return point.factor.design.parameters(np.outer(point.beta, ones), roots, ones)
+def _freedom_points(objective: Objective, point: LikelihoodValue, nudged: Parameters, is_singular: Array) -> Parameters:
+    """Under least squares, the observed curvature gives the axes, as in lmerTest. A perfect correlation leaves it
+    too few, and other families' is not restricted, so there the expected one does."""
+    design = objective.design
+    has_lost_axes = any(is_singular[block].any() for block in design.blocks if block.stop - block.start > 1)
+    if design.tiers and (has_lost_axes or not objective.frees_sigma):
+        roots = counting_roots(point)
+        sigmas = np.full(roots.shape[2], point.sigma)
+        if objective.frees_sigma:
+            roots = np.dstack([roots, roots[:, :, :1]])
+            sigmas = np.append(sigmas, point.sigma * (1 + NUDGE / np.sqrt(2 * (len(design.y) - len(point.beta)))))
+    else:
+        sigmas = nudged.sigma / design.unit
+        roots = design.root_of(nudged) / sigmas
+    beta = np.outer(point.beta, np.ones(len(sigmas)))
+    if objective.frees_sigma:
+        beta = np.transpose(
+            [objective(np.append(root[objective.pattern], 0)).point.beta for root in roots.transpose(2, 0, 1)]
+        )
+    return design.parameters(beta, roots * sigmas, sigmas)
 
 
 def _variance_errors(model: Model, points: Parameters) -> Array:

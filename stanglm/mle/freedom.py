@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 import numpy as np
+from scipy import special
 
 from stanglm.arrays import Array
 from stanglm.mle.gaussian import GaussianLikelihood
@@ -11,16 +12,29 @@ from stanglm.mle.uncertainty import NUDGE, axes_of_inverse
 from stanglm.mle.value import LikelihoodValue
 
 _STEP = 1e-3
+_SMALL_SHORTFALL = 0.05
 _OFF_THE_BOUNDARY = 0.02
 
 
-def satterthwaite(variances: Iterable[Array]) -> Array:
-    """From a function's variance at the estimate, and then after a nudge along each axis of the variance parameters."""
+def satterthwaite(variances: Iterable[Array], drift: Array | None = None) -> Array:
+    """From a function's variance at the estimate, and then after a nudge along each axis of the variance parameters.
+
+    `drift` is how far its estimate moves along each axis, where its variance does not allow for that.
+    """
     variances = iter(variances)
     variance = next(variances)
     spread = sum((((other - variance) / NUDGE) ** 2 for other in variances), np.zeros(variance.shape))
     with np.errstate(divide="ignore", invalid="ignore"):
-        return np.where(spread > 0, np.maximum(2 * variance**2 / spread, 1), np.inf)
+        freedom = np.where(spread > 0, np.maximum(2 * variance**2 / spread, 1), np.inf)
+        if drift is None:
+            return freedom
+        shortfall = np.nan_to_num(2 * (drift**2).sum(axis=1) / variance)
+    # A small shortfall is left alone, so that ordinary designs have Satterthwaite's own degrees of freedom.
+    shortfall *= np.clip(shortfall / _SMALL_SHORTFALL - 1, 0, 1)
+    is_short = shortfall > 0
+    quantiles = special.stdtrit(freedom[is_short], 0.975) * np.sqrt(1 + shortfall[is_short])
+    freedom[is_short] = np.maximum(special.stdtridf(0.975, quantiles), 1)
+    return freedom
 
 
 def counting_roots(point: LikelihoodValue) -> Array:
@@ -29,8 +43,7 @@ def counting_roots(point: LikelihoodValue) -> Array:
     That information counts groups, less the coefficients spent on them, even where an SD is estimated as zero.
     """
     design, weights = point.factor.design, point.factor.information.weights
-    groups = np.repeat([tier.size for tier in design.tiers], [tier.width for tier in design.tiers])
-    noise = groups / np.maximum(weights @ design.row_values**2, 1e-3)
+    noise = point.factor.information.noise**2
     covariance = point.root @ point.root.T
     base = np.linalg.cholesky(covariance + np.diag(_OFF_THE_BOUNDARY * noise + 1e-9 * covariance.diagonal()))
     # With no response, the restricted likelihood is minus half the log-determinants, whose Hessian is the information.

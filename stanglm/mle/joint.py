@@ -63,6 +63,13 @@ def working_spreads(information: Information, points: Parameters) -> Iterator[Sp
         yield Spread(points.select(slice(k, k + 1)), factor, sigma, axes_of_inverse(precision, 1e-15))
 
 
+def freedom_of(
+    information: Information, points: Parameters, variances: Callable[[Spread], Array], X: Array | None
+) -> Array:
+    drift = None if X is None else X @ (points.beta[:, 1:] - points.beta[:, :1]) / NUDGE
+    return satterthwaite(map(variances, working_spreads(information, points)), drift)
+
+
 class JointNormal:
     """`nudged` and `freedom_points` are those of an `MLEstimate`."""
 
@@ -81,11 +88,11 @@ class JointNormal:
         #: Its first axes are those of `nudged`.
         self.spread = Spread(point, information.factor(self.root[:, :, 0] / self.sigma), self.sigma, axes)
 
-    def freedom(self, variances: Callable[[Spread], Array]) -> Array | float:
-        """Of the linear functions whose variances are given."""
+    def freedom(self, variances: Callable[[Spread], Array], X: Array | None) -> Array | float:
+        """Of the linear functions whose variances are given. `X` is theirs, if they are of beta alone."""
         if self.freedom_points.count < 2:
             return np.inf
-        return satterthwaite(map(variances, working_spreads(self.spread.factor.information, self.freedom_points)))
+        return freedom_of(self.spread.factor.information, self.freedom_points, variances, X)
 
     def draw(self, count: int, random: np.random.Generator) -> Parameters:
         design, spread = self.design, self.spread

@@ -62,7 +62,9 @@ class Objective:
         return self(root if self.is_profiled else np.append(root, starting_beta(self.design)))
 
     def rough_curvature(self, here: Iterate) -> Array:
-        return curvature_at(self, here, np.zeros((0, 0)) if self.is_profiled else here.point.beta_information())
+        return curvature_at(
+            self, here, np.zeros((0, 0)) if self.is_profiled else here.point.beta_information(), 1e-3 * self.units(here)
+        )
 
     def maximum(
         self, here: Iterate, curvature: Array | None = None, tolerance: float = TOLERANCE
@@ -73,6 +75,12 @@ class Objective:
         design, sigma = self.design, point.sigma / self.design.unit
         rest = np.log(sigma)[: self.frees_sigma] if self.is_profiled else design.beta_of(point)[:, 0]
         return np.append(design.root_of(point)[:, :, 0][self.pattern] / sigma, rest)
+
+    def units(self, at: Iterate) -> Array:
+        """For each entry of theta, a distance over which the likelihood's curvature changes."""
+        floors = np.full(self.theta_size, 0.1)
+        floors[: self.root_size] = np.minimum(at.point.factor.information.noise, 0.1)[np.nonzero(self.pattern)[0]]
+        return np.maximum(np.abs(at.x[: self.theta_size]), floors)
 
     def with_root(self, x: Array, root: Array) -> Array:
         return np.append(root[self.pattern], x[self.root_size :])

@@ -32,7 +32,10 @@ def maximise(
     """Stops when less than `tolerance` is left to gain, or no step helps. Also returns the curvature it learnt."""
     curvature = positive_definite(curvature)
     for _ in range(300 + 10 * len(here.x)):
-        step = np.linalg.solve(curvature, here.gradient)
+        try:
+            step = np.linalg.solve(curvature, here.gradient)
+        except np.linalg.LinAlgError:  # separation can take all curvature from a direction
+            step = np.linalg.solve(curvature := positive_definite(curvature), here.gradient)
         if here.gradient @ step / 2 < tolerance or is_done(here):
             break
         # Far from the start, as under separation, steps may grow with the distance already covered.
@@ -75,7 +78,7 @@ def curvature_at(objective: Objective, here: Iterate, last_block: Array, steps: 
     size, differenced = len(here.x), len(here.x) - len(last_block)
     curvature = np.empty((size, size))
     curvature[differenced:, differenced:] = last_block
-    for k, step in enumerate((np.eye(size) * steps)[:differenced]):
+    for k, step in enumerate(np.eye(differenced, size) * np.reshape(steps, (-1, 1))):
         curvature[k] = (here.gradient - objective(here.x + step).gradient) / step[k]
     curvature[differenced:, :differenced] = curvature[:differenced, differenced:].T
     return (curvature + curvature.T) / 2

@@ -40,6 +40,12 @@ class Information:
         weighted = self.weights[:, None] * self.design.X
         return self.design.X.T @ weighted, self.design.Zt @ weighted
 
+    @cached_property
+    def noise(self) -> Array:
+        """By column of Lambda: the standard error of a typical group's effect, were it estimated alone."""
+        groups = np.repeat([t.size for t in self.design.tiers], [t.width for t in self.design.tiers]).astype(float)
+        return np.sqrt(groups / np.maximum(self.weights @ self.design.row_values**2, 1e-3))
+
     def factor(self, root: Array) -> "Factor":
         return (Factor, NestedFactor, CrossedFactor)[min(len(self.design.nests), 2)](self, root)
 

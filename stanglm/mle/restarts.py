@@ -13,6 +13,8 @@ from stanglm.mle.optimise import Iterate, maximise
 _MANY_GROUPS = 20
 #: Rows or effects, times starts, times parameters.
 _MOST_WORK = 400_000
+#: Past it, an SD that the coefficients leave no data for gains from rounding alone.
+LARGEST_ROOT = 1e4
 _ROUGH = 1e-4
 _SAME_PLACE = 0.03
 
@@ -32,7 +34,7 @@ def highest_maximum(objective: Objective, best: Iterate, curvature: Array) -> tu
         except (FloatingPointError, np.linalg.LinAlgError):
             continue
         known.append(end)
-        if end.value > best.value + _ROUGH:
+        if end.value > best.value + _ROUGH and np.abs(end.point.root).max() < LARGEST_ROOT:
             best, curvature = end, learnt
     return best, curvature
 
@@ -67,7 +69,9 @@ def _starts(objective: Objective, best: Iterate) -> Iterator[Array]:
         return
     is_nested_least_squares = objective.is_profiled and len(design.nests) == 1
     size = design.effect_count * design.width if is_nested_least_squares else len(design.y)
-    count = min(2 if design.width == 1 else 4 * design.width, _MOST_WORK // ((size + 500) * objective.root_size))
+    # A discrete response's evaluations cost several times as much, and it has further maxima less often.
+    wanted = 2 + (6 if objective.is_profiled else 1) * (design.width - 1)
+    count = min(wanted, _MOST_WORK // ((size + 500) * objective.root_size))
     random = np.random.default_rng(0)
     for number in range(count):
         if number < 2:

@@ -35,7 +35,7 @@ def uncertainty(objective: Objective, at: Iterate, separated: Array) -> Uncertai
     # The separated directions have no curvature and no finite estimate, and the rest are estimated without them.
     kept = linalg.null_space(separated.T) if separated.size else np.eye(len(information))
     white = kept @ axes_of_inverse(kept.T @ information @ kept, 1e-15)
-    units = np.diag(np.maximum(np.abs(at.x[:size]), 0.1) / 10)
+    units = np.diag(objective.units(at) / 10)
     frame = units if objective.is_profiled else linalg.block_diag(units, white)
     changes = [at.gradient - objective(at.x + 1e-4 * step).gradient for step in frame.T]
     curvature = np.reshape(changes, frame.T.shape) @ frame / 1e-4

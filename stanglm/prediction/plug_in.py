@@ -48,7 +48,9 @@ class Linearised:
 
     def freedom(self, result: MLResult) -> Array | float:
         has_effects = bool(self.effects_gradient.count_nonzero())
-        return result.freedom(lambda spread: spread.variances(self.beta_gradient, self.effects_gradient), has_effects)
+        return result.freedom(
+            lambda spread: spread.variances(self.beta_gradient, self.effects_gradient), self.beta_gradient, has_effects
+        )
 
     def summaries(self, result: MLResult, interval: Interval) -> Array:
         """The `ESTIMATE_COLUMNS`."""
@@ -110,6 +112,7 @@ class PlugIn:
         errors = np.sqrt(linear.variances(self.result) + of_new_groups(self.result.joint.spread))
         freedom = self.result.freedom(
             lambda spread: spread.variances(linear.beta_gradient, linear.effects_gradient) + of_new_groups(spread),
+            linear.beta_gradient,
             has_effects=bool(self.predictor.treatment.identified),
         )
         bounds = interval.of_t(self.eta, errors, freedom).T
