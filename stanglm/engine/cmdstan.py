@@ -1,7 +1,7 @@
 """Runs a built program's chains in CmdStan, one process each.
 
-cmdstanpy composes the commands. The processes are run here, so that an interrupt stops them, progress stays off
-standard output, and each chain's draws are read while the others still run.
+The processes are run here and not by cmdstanpy, so that an interrupt stops them, progress stays off standard output,
+and each chain's draws are read while the others still run.
 """
 
 import os
@@ -12,7 +12,6 @@ from pathlib import Path
 
 import numpy as np
 import orjson
-from cmdstanpy.cmdstan_args import CmdStanArgs, SamplerArgs
 
 from stanglm.arrays import Array
 from stanglm.engine.processes import Children
@@ -40,13 +39,22 @@ def run(
             ThreadPoolExecutor(cores) as pool,
             Children() as children,
         ):
-            arguments = _arguments(executable, program, settings, tuning, Path(name))
+            Path(name, "data.json").write_bytes(to_json(program.data))
+            inits = program.inits(settings)
 
             def run_chain(chain: int) -> tuple[list[str], Array]:
-                output = Path(name, f"chain{chain}.csv")
-                command = [part.replace(name + os.sep, "") for part in arguments.compose_command(chain, str(output))]
+                start, output = f"init{chain}.json", f"chain{chain}.csv"
+                if inits:
+                    Path(name, start).write_bytes(to_json(inits[chain]))
+                command = [
+                    str(executable),
+                    *(f"id={chain + 1}", "random", f"seed={settings.seed}"),
+                    *("data", "file=data.json", f"init={start if inits else INIT_RADIUS}"),
+                    *("output", f"file={output}", "refresh=25", f"sig_figs={program.digits}"),
+                    *_sampler_arguments(settings, tuning),
+                ]
                 children.run(f"Chain {chain + 1}", command, lambda line: report(chain, line), environment, name)
-                return _read_draws(output, settings.draws)
+                return _read_draws(Path(name, output), settings.draws)
 
             chains = [pool.submit(run_chain, chain) for chain in range(settings.chains)]
             for finished in as_finished(chains):
@@ -57,37 +65,14 @@ def run(
     return Run(columns, {name: columns[f"{name}__"].reshape(settings.chains, -1) for name in STATISTICS})
 
 
-def _arguments(
-    executable: Path, program: Program, settings: SamplerSettings, tuning: Tuning, folder: Path
-) -> CmdStanArgs:
-    def written(name: str, content: dict[str, object]) -> str:
-        (folder / name).write_bytes(to_json(content))
-        return str(folder / name)
-
+def _sampler_arguments(settings: SamplerSettings, tuning: Tuning) -> list[str]:
     # Stan's windows, shortened in proportion. If they overran the warm-up, the metric would never be adapted.
     first, window, last = (min(most, int(share * tuning.warmup)) for most, share in ((75, 0.15), (40, 0.2), (50, 0.25)))
-    sampler = SamplerArgs(
-        iter_warmup=tuning.warmup,
-        iter_sampling=settings.draws * tuning.thin,
-        thin=tuning.thin,
-        max_treedepth=tuning.max_treedepth,
-        adapt_delta=tuning.adapt_delta,
-        adapt_init_phase=first,
-        adapt_metric_window=window,
-        adapt_step_size=last,
-    )
-    inits = program.inits(settings)
-    return CmdStanArgs(
-        executable.stem,
-        str(executable),
-        list(range(1, settings.chains + 1)),
-        sampler,
-        data=written("data.json", program.data),
-        seed=settings.seed,
-        inits=[written(f"init{chain}.json", start) for chain, start in enumerate(inits)] if inits else INIT_RADIUS,
-        sig_figs=program.digits,
-        refresh=25,
-    )
+    return (
+        f"method=sample num_samples={settings.draws * tuning.thin} num_warmup={tuning.warmup} thin={tuning.thin} "
+        f"algorithm=hmc engine=nuts max_depth={tuning.max_treedepth} "
+        f"adapt engaged=1 delta={tuning.adapt_delta} init_buffer={first} window={window} term_buffer={last}"
+    ).split()
 
 
 def _read_draws(path: Path, count: int) -> tuple[list[str], Array]:
