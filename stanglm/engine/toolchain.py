@@ -21,6 +21,7 @@ OLDEST_VERSION = (2, 37)
 _WAYS = """Ways to get CmdStan:
   - run `stanglm setup` where conda-forge can be reached, or name a mirror in STANGLM_CONDA_CHANNEL;
   - run `conda install -c conda-forge cmdstan`, and activate that environment;
+  - run cmdstanpy's `install_cmdstan`, which needs GitHub and a C++ compiler;
   - build CmdStan 2.37 or later yourself, and set CMDSTAN to its folder;
   - or do without: `pip install stanli`, then use engine="stanli" (--engine stanli)."""
 
@@ -69,7 +70,19 @@ def find_toolchain() -> Toolchain:
         return _toolchain(Path(named).expanduser().absolute(), "named by CMDSTAN")
     if (prefix := os.environ.get("CONDA_PREFIX")) and _cmdstan_in(Path(prefix)).is_dir():
         return _toolchain(_cmdstan_in(Path(prefix)), "in the active conda environment")
+    if built := _built_by_cmdstanpy():
+        return _toolchain(built, "installed by cmdstanpy")
     return _toolchain(_cmdstan_in(_installed_prefix()), "from conda-forge, in stanglm's cache")
+
+
+def _built_by_cmdstanpy() -> Path | None:
+    """The newest. Nobody asked for these by name, so one that is old or half built is passed over."""
+    usable = []
+    for folder in Path(os.path.expanduser("~/.cmdstan")).glob("cmdstan-*"):  # noqa: PTH111 (there may be no home)
+        version = tuple(map(int, re.findall(r"\d+", folder.name)[:3]))
+        if version >= OLDEST_VERSION and any(folder.glob("src/cmdstan/main*.o")):
+            usable.append((version, "rc" not in folder.name, folder))
+    return max(usable)[-1] if usable else None
 
 
 def _cmdstan_in(prefix: Path) -> Path:
