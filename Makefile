@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
 
-.PHONY: demo test test-slow lint docs bench bench-ml bench-scale bench-features bench-reading bench-first-use calibrate
+.PHONY: demo test test-slow lint docs bench bench-ml bench-scale bench-features bench-first-use calibrate
 
 $(READY): pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -41,9 +41,6 @@ bench-scale: $(READY)
 
 bench-features: $(READY)
 	$(BIN)/python -m benchmarks.features $(ARGS)
-
-bench-reading: $(READY)
-	$(BIN)/python -m benchmarks.reading $(ARGS)
 
 bench-first-use: $(READY)
 	$(BIN)/python -m benchmarks.first_use $(ARGS)

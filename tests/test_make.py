@@ -27,7 +27,6 @@ SMALLEST = {
     "bench-ml": ("--cases gu1_laplace", r"gu1_laplace( \| -?[\d.]+){5}"),
     "bench-scale": ("--cases gaussian-100k", r"gaussian-100k \| marginal \| \d"),
     "bench-features": ("--cases sleepstudy", r"stanglm predict \| \d"),
-    "bench-reading": ("--rows 300", r"time stamps \| \d"),
     "bench-first-use": ("", r"uncommon shape, with its build \| \d"),
     "calibrate": ("--cases 'marginal nested' --simulations 100", r"marginal nested .* \| uniform"),
 }

@@ -14,12 +14,13 @@ from stanglm.reading.options import ReadOptions
 MISSING = ("", "NA", ".", "NaN", "#N/A", "<NA>")
 # Among labels these may well be answers, so they count as missing only among numbers.
 MISSING_NUMBERS = (*MISSING, "N/A", "n/a", "na", "nan", "NULL", "null", "None")
-PADDED = re.compile(r"[+-]?0\d+")
+_PADDED = re.compile(r"[+-]?0\d+")
+_WHOLE = re.compile(r"[+-]?\d+")
 _GAPS = "  '’"  # noqa: RUF001
 _NUMBER = {
     mark: re.compile(
         rf"[+\-\u2212]?(?:(?:[1-9]\d{{0,2}}(?:[{other} {_GAPS}]\d{{3}})+|[0-9]+)(?:[{mark}]\d*)?|[{mark}]\d+)"
-        r"(?:[eE][+-]?\d+)?|[+-]?[Ii]nf"
+        r"(?:[eE][+-]?\d+)?|[+-]?(?i:inf|infinity)"
     )
     for mark, other in (".,", ",.")
 }
@@ -36,26 +37,9 @@ def missing_markers(options: ReadOptions) -> list[str]:
     return list(MISSING_NUMBERS if options.missing is None else ("", *options.missing))
 
 
-def are_plain_numbers(column: pd.Series, is_labels: bool) -> bool:
-    """Whether pandas has already read the column as `interpret` would."""
-    if column.dtype.kind != "f":
-        return column.dtype.kind == "i"
-    values = column.to_numpy()
-    has_lost_digits = 2**53 <= max(np.fmax.reduce(values, initial=0), -np.fmin.reduce(values, initial=0)) < 1e40
-    return not has_lost_digits and not is_labels
-
-
-def certain_markers(options: ReadOptions) -> list[str]:
-    """Among labels, where NA may be a code."""
-    return [marker for marker in MISSING if marker != "NA"] if options.missing is None else missing_markers(options)
-
-
-def are_plain_labels(column: pd.Series, options: ReadOptions, may_have_spaces: bool) -> bool:
-    """Whether `interpret` would leave this text as it is, once the `certain_markers` are gone."""
-    first = column.head(200).dropna().str.strip().tolist()
-    if not set(first).isdisjoint(missing_markers(options)) or possible_marks(first) or _are_logical(first):
-        return False
-    return not (column == "NA").any() and (not may_have_spaces or column.str.strip().equals(column))
+def are_plain_numbers(column: pd.Series) -> bool:
+    """Whether pandas has read the column as `interpret` would, with no digits of a long ID lost."""
+    return column.dtype.kind == "f" and not 2**53 <= column.abs().max() < 1e40
 
 
 def _are_logical(cells: Iterable[str]) -> bool:
@@ -72,10 +56,11 @@ def interpret(name: str, column: pd.Series, options: ReadOptions, file_mark: str
         flags = pd.array([None if cell in absent else cell.casefold() == "true" for cell in cells], dtype="boolean")
         return _expanded(flags, codes, bool)
     mark = _decimal_mark(name, present, options, file_mark, sep)
-    if mark and not any(map(PADDED.fullmatch, present)) and not set(present) & set(MISSING_NUMBERS):
+    if mark and not any(map(_PADDED.fullmatch, present)) and not set(present) & set(MISSING_NUMBERS):
         plain = str.maketrans({**dict.fromkeys(f".,{_GAPS} "), mark: ".", "\u2212": "-"})
         spelt = [None if cell in absent else cell.translate(plain) for cell in cells]
         if (numbers := _numbers(spelt, name in options.labels)) is not None:
+            numbers[numbers.isin(options.missing_numbers)] = None
             return _expanded(numbers, codes, numbers.dtype.numpy_dtype)
     if options.missing is None:
         absent = set(MISSING_NUMBERS if mark else MISSING)
@@ -109,9 +94,10 @@ def _decimal_mark(name: str, cells: list[str], options: ReadOptions, file_mark: 
 def _numbers(cells: list[str | None], are_labels: bool) -> Any:
     """None where numbers would merge cells that differ."""
     present = [cell for cell in cells if cell is not None]
-    if all(re.fullmatch(r"[+-]?\d+", cell) for cell in present):
-        is_too_long = any(len(cell) > 18 for cell in present)
-        return None if is_too_long else pd.array([cell and int(cell) for cell in cells], dtype="Int64")
+    if all(map(_WHOLE.fullmatch, present)):
+        if any(len(cell) > 20 or abs(int(cell)) >= 2**63 for cell in present if len(cell) > 18):
+            return None
+        return pd.array([cell and int(cell) for cell in cells], dtype="Int64")
     if are_labels and len(set(map(float, present))) < len({re.sub(r"\.0*$", "", cell) for cell in present}):
         return None
     return pd.array([cell and float(cell) for cell in cells], dtype="Float64")

@@ -10,7 +10,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 from bs4.dammit import UnicodeDammit
 
@@ -46,17 +45,10 @@ def read_file(source: str | os.PathLike[str], options: ReadOptions) -> pd.DataFr
 
 def _read_text(path: Path | None, options: ReadOptions) -> pd.DataFrame:
     """No path is standard input."""
-    is_plain_file = path is not None and path.is_file() and path.suffix.lower() != ".gz"
-    content: Any
-    if path is None:
-        content = sys.stdin.buffer.read()
-    elif is_plain_file:
-        content = np.fromfile(path, dtype=np.uint8)  # into huge pages, and so several times faster than read_bytes
-    else:
-        content = gzip.decompress(path.read_bytes()) if path.suffix.lower() == ".gz" else path.read_bytes()
-    decoded = UnicodeDammit(memoryview(content), user_encodings=_ENCODINGS)  # type: ignore[arg-type]
-    original = (path, content) if path and is_plain_file and decoded.original_encoding == "utf-8" else None
-    return read_delimited(decoded.unicode_markup or "", options, original)
+    content = sys.stdin.buffer.read() if path is None else path.read_bytes()
+    if path is not None and path.suffix.lower() == ".gz":
+        content = gzip.decompress(content)
+    return read_delimited(UnicodeDammit(content, user_encodings=_ENCODINGS).unicode_markup or "", options)
 
 
 def _tidied(table: pd.DataFrame, options: ReadOptions) -> pd.DataFrame:

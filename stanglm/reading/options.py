@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from stanglm.errors import StanglmError
+from stanglm.reading.numbers import NUMBER
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,11 @@ class ReadOptions:
         if self.missing is not None:
             markers = [self.missing] if isinstance(self.missing, str | int | float) else self.missing
             object.__setattr__(self, "missing", tuple(map(str, markers)))
+
+    @property
+    def missing_numbers(self) -> list[float]:
+        """The markers that are numbers, which match by value: -99 is also -99.0."""
+        return [float(marker) for marker in self.missing or () if NUMBER.fullmatch(marker)]
 
     def spelling(self, header: Sequence[str]) -> list[str]:
         """The header, with a name that differs only in letter case spelt as it was asked for."""
