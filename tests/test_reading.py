@@ -10,8 +10,9 @@ from hypothesis import strategies as st
 
 import stanglm
 from stanglm import StanglmError
-from tests.support import EVERYTHING, GU1, SLEEP, dataset
+from tests.support import EVERYTHING, GU1, ROOT, SLEEP, dataset
 
+FAULTS = ROOT / "tests/data/faults"
 MODELS = {
     "guImmun": GU1 + " + pcInd81",
     "UCBadmit": "cbind(admit, reject) ~ applicant.gender + (1 | dept)",
@@ -84,6 +85,12 @@ def read(tmp_path, content, **options):
         ("a;b\n1.234;1\n2.500;2\n", {"decimal": "."}, {"a": [1.234, 2.5], "b": [1, 2]}),
         ("a,b\nNA,1\nUS,2\nFR,3\n", {"missing": ""}, {"a": ["NA", "US", "FR"], "b": [1, 2, 3]}),
         ("a,b\n-99,1\n2,2\n", {"missing": "-99"}, {"a": [None, 2], "b": [1, 2]}),
+        ("a,b\n-99,1\n2,2\n", {"missing": -99.0}, {"a": [None, 2], "b": [1, 2]}),
+        (
+            "a,b,c\n1700000000000000001,,1\n2,NA,Infinity\n",
+            {},
+            {"a": [1700000000000000001, 2], "b": [None] * 2, "c": [1, float("inf")]},
+        ),
         ("g,y\n1.1,1\n1.10,2\n", {"formula": "y ~ (1 | g)"}, {"g": ["1.1", "1.10"], "y": [1, 2]}),
         ("a,b\n9007199254740993,1\n,2\n9007199254740992,3\n", {}, {"a": [2**53 + 1, None, 2**53], "b": [1, 2, 3]}),
         ("a,b\r\n1,x\r\n2,y\r 3,z\n4,\r\n", {}, {"a": [1, 2, 3, 4], "b": ["x", "y", "z", None]}),
@@ -111,6 +118,7 @@ def test_cells(tmp_path, content, options, expected):
         ("a,b,c\n1,2,3\n1,2,3\n4,5\n6,7,8\n", "line 4 has 2 fields"),
         ("a,b,c\n1,2,3\n1,2,3\n4,5,5,5\n6,7,8\n", "line 4 has 4 fields"),
         ('a,b,c\n1,x,3\n1,"x,y",3\n4,5\n6,z,8\n', "line 4 has 2 fields"),
+        ("a\tb\n1\t2\t\n3\t4\n5\t6\t7\n8\t9\n", "line 4 has 3 fields"),
         ("a,b\n", "no header row with data"),
         ("", "no header row"),
         ("a\0,\0b\0", "not a text table"),
@@ -119,6 +127,33 @@ def test_cells(tmp_path, content, options, expected):
 def test_what_could_be_misread_is_refused(tmp_path, content, message):
     with pytest.raises(StanglmError, match=message):
         read(tmp_path, content)
+
+
+@pytest.mark.parametrize("formula", [None, "s ~ k + (1 | id)"])
+@pytest.mark.parametrize("name", ["mixed_whitespace.txt", "trailing_tabs.txt"])
+def test_untidy_white_space(name, formula):
+    table = stanglm.read_table(FAULTS / name, formula=formula)
+    assert list(table) == ["id", "k", "s", "b"]
+    rows = [line.split() for line in (FAULTS / name).read_text().splitlines() if line.strip()][1:]
+    assert len(rows) == 24
+    assert table.to_numpy().tolist() == [list(map(int, row)) for row in rows]
+
+
+@pytest.mark.parametrize(
+    ("content", "expected"),
+    [
+        ("a\tb\n1\tx y\t\t\n2\t\n3\tz\t\n", {"a": [1, 2, 3], "b": ["x y", None, "z"]}),
+        ("a\tb\n1\tx y\n2\tz\t\t\t\n", {"a": [1, 2], "b": ["x y", "z"]}),
+        ("a,b,,,\n1,2\n3,4\n5,6,,,\n", {"a": [1, 3, 5], "b": [2, 4, 6]}),
+        ("a b\n1\t2\n3 4 \n5 \t 6\n", {"a": [1, 3, 5], "b": [2, 4, 6]}),
+        ("a\t\tb\n1\t2\n3\t4\n", {"a": [1, 3], "b": [2, 4]}),
+        ("  a   b\n  1   2  \n 30   4\n 5 6\n", {"a": [1, 30, 5], "b": [2, 4, 6]}),
+        ("Three word title\na\tb\tc\n1\t2\t3\n", {"a": [1], "b": [2], "c": [3]}),
+        ("first name\tage\nAnn Lee\t3\nBo Yi\t4\n", {"first name": ["Ann Lee", "Bo Yi"], "age": [3, 4]}),
+    ],
+)
+def test_tabs_and_spaces(tmp_path, content, expected):
+    assert read(tmp_path, content) == expected
 
 
 def test_labels_stay_labels_where_a_long_stretch_looks_like_numbers(tmp_path):

@@ -17,8 +17,7 @@ from stanglm.reading.options import ReadOptions
 def read_delimited(text: str, options: ReadOptions) -> pd.DataFrame:
     if "\0" in text:
         raise StanglmError("it is not a text table. Is its extension wrong, or is it UTF-16 with no byte-order mark?")
-    text = text.replace("\r\n", "\n").replace("\r", "\n")
-    layout = find_layout(text, options)
+    layout, text = find_layout(text.replace("\r\n", "\n").replace("\r", "\n"), options)
     body = text[_data_rows(text, layout)]
     samples = [[row[k] for row in layout.sample if k < len(row)] for k in range(len(layout.names))]
     marks = [cells.possible_marks(sample) for sample in samples]
@@ -48,12 +47,15 @@ def read_delimited(text: str, options: ReadOptions) -> pd.DataFrame:
 def _parse(body: str, layout: Layout, measured: list[int], mark: str, options: ReadOptions) -> pd.DataFrame:
     """Columns go by position. Those that are not `measured` come as text."""
     columns = range(len(layout.names))
+    # pandas passes over spare tabs only if told to pass over any spare field, so those rows are checked here.
+    may_have_spare_tabs = layout.sep == "\t" and re.search(r"\t *$", body, re.MULTILINE) is not None
     try:
         with warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning):
             parsed = pd.read_csv(
                 io.BytesIO(body.encode()),
                 sep=layout.sep,
                 names=columns,
+                usecols=columns if may_have_spare_tabs else None,
                 decimal=mark if mark != layout.sep else ".",
                 skipinitialspace=" " in body,
                 dtype={k: object for k in columns if k not in measured},
@@ -63,7 +65,8 @@ def _parse(body: str, layout: Layout, measured: list[int], mark: str, options: R
     except pd.errors.ParserError as error:
         _refuse_ragged(body, layout)
         raise StanglmError(str(error).rpartition("error: ")[2].strip()) from error
-    if not isinstance(parsed.index, pd.RangeIndex) or _may_have_short_rows(body, layout.sep, parsed):
+    has_long_rows = not isinstance(parsed.index, pd.RangeIndex)
+    if may_have_spare_tabs or has_long_rows or _may_have_short_rows(body, layout.sep, parsed):
         _refuse_ragged(body, layout)
     return parsed
 
@@ -80,9 +83,8 @@ def _may_have_short_rows(body: str, sep: str, parsed: pd.DataFrame) -> bool:
 
 def _refuse_ragged(body: str, layout: Layout) -> None:
     """pandas would pad a short row, and so shift its values into the wrong columns."""
-    named = max(k for k, name in enumerate(layout.names) if name) + 1
     for line, row in rows_of(body, layout.sep):
-        if not named <= len(row) <= len(layout.names):
+        if not layout.fits(row):
             raise StanglmError(
                 f"line {layout.skipped_lines + line} has {len(row)} fields separated by {layout.sep!r}, where "
                 f"the header has {len(layout.names)}. Look for a stray separator or quote, or give sep (--sep)"

@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import islice
 
 from stanglm.errors import StanglmError
@@ -25,6 +26,19 @@ class Layout:
     skipped_lines: int
     sample: list[list[str]]
 
+    @cached_property
+    def _named_width(self) -> int:
+        return max(k for k, name in enumerate(self.names) if name) + 1
+
+    def fits(self, row: list[str]) -> bool:
+        """Blank fields at the end of the header may be left out of a row, and spare tabs cannot be seen."""
+        spare = row[len(self.names) :]
+        return len(row) >= self._named_width and (not spare or (self.sep == "\t" and not any(spare)))
+
+    @property
+    def regularity(self) -> float:
+        return sum(map(self.fits, self.sample)) / len(self.sample)
+
 
 def rows_of(text: str, sep: str) -> Iterator[tuple[int, list[str]]]:
     """Rows that are not empty, each with the number of its last line."""
@@ -34,13 +48,35 @@ def rows_of(text: str, sep: str) -> Iterator[tuple[int, list[str]]]:
             yield reader.line_num, cells
 
 
-def find_layout(text: str, options: ReadOptions) -> Layout:
+def find_layout(text: str, options: ReadOptions) -> tuple[Layout, str]:
+    """Also gives the text, in which tabs have become spaces if the two are used alike."""
     start = text if len(text) < _SAMPLE_CHARACTERS else text[: text.rfind("\n", 0, _SAMPLE_CHARACTERS) + 1]
     separators = options.sep or [sep for sep in _SEPARATORS if sep in start or sep == ","]
     candidates = [found for sep in separators if (found := _candidate(start, sep, options))]
     if not candidates:
         raise StanglmError("it has no header row with data beneath it")
-    return max(candidates, key=lambda candidate: candidate[0])[1]
+    layout = max(candidates, key=lambda candidate: candidate[0])[1]
+    if options.sep in (None, " ") and (layout.sep in "\t " or len(layout.names) == 1):
+        spaced = _candidate(_spaced(start), " ", options)
+        if spaced and _mends(spaced[1], layout, options):
+            return spaced[1], _spaced(text)
+    return layout, text
+
+
+def _spaced(text: str) -> str:
+    return "\n".join(line.strip(" ") for line in text.replace("\t", " ").split("\n"))
+
+
+def _mends(spaced: Layout, usual: Layout, options: ReadOptions) -> bool:
+    """A tab may set off an empty cell or a label with spaces, so any white space separates only where that fails."""
+    if len(spaced.names) < 2 or spaced.regularity < 1:
+        return False
+    took_data_for_header = spaced.skipped_lines < usual.skipped_lines and any(map(NUMBER.fullmatch, usual.names))
+    found = [len(set(options.names) & set(layout.names)) for layout in (spaced, usual)]
+    if found[0] != found[1]:
+        return found[0] > found[1]
+    is_unsplit = len(usual.names) == 1 or any("\t" in name for name in usual.names)
+    return took_data_for_header or is_unsplit or (usual.regularity < 1 and len(spaced.sample) >= len(usual.sample))
 
 
 def _candidate(text: str, sep: str, options: ReadOptions) -> tuple[tuple[float, ...], Layout] | None:
@@ -69,14 +105,14 @@ def _candidate(text: str, sep: str, options: ReadOptions) -> tuple[tuple[float, 
     if all(len(cells) == len(names) + 1 for cells in sample):
         has_row_names = len({cells[0] for cells in sample}) == len(sample) and any(cells[-1] for cells in sample)
         names = ["", *names] if has_row_names else names if any(cells[-1] for cells in sample) else [*names, ""]
-    regularity = sum(len(cells) == len(names) for cells in sample) / len(sample)
-    is_table = len(names) > 1 and regularity > 0.5
+    layout = Layout(sep, options.spelling(names), line, sample)
+    is_table = len(names) > 1 and layout.regularity > 0.5
     score = (
         suitability(position)[0],
         is_table,
         sep != " " if is_table else sep == ",",
         -position,
-        regularity,
+        layout.regularity,
         len(names),
     )
-    return score, Layout(sep, options.spelling(names), line, sample)
+    return score, layout
