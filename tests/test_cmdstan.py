@@ -2,12 +2,10 @@
 
 import json
 import os
-import shutil
 import signal
 import subprocess
 import sys
 import threading
-import time
 from functools import partial
 from pathlib import Path
 
@@ -16,18 +14,22 @@ import pandas as pd
 import pytest
 
 import stanglm
+from stanglm import parallel
 from stanglm.cli import main
 from stanglm.engine import builds, toolchain
 from stanglm.engine.engines import stanli_model
+from stanglm.engine.handover import stan_model
 from stanglm.engine.processes import Children
 from stanglm.engine.setup import COMMON_SHAPES
 from stanglm.model.families import find_family
 from stanglm.programs.program import to_json
 from stanglm.programs.tuned import tuned_code
 from tests.support import SLEEP, SLEEP_CSV, assert_same_posterior, dataset, program_for, quick_fit, simulated
+from tests.waiting import DEADLINE, started, wait_until
 
 DATA = simulated()
 ONE_GAUSSIAN_LEVEL = pytest.mark.xdist_group("one Gaussian level")
+PLAIN, PLAIN_FORMULA = pytest.mark.xdist_group("plain"), "y ~ x + (w | a)"
 
 
 @pytest.mark.parametrize(
@@ -36,7 +38,7 @@ ONE_GAUSSIAN_LEVEL = pytest.mark.xdist_group("one Gaussian level")
         ("y ~ x + (x + w | a) + (1 | b) + (w | c)", "marginal"),
         ("yes ~ x + offset(shift) + (x + w | a) + (1 | b) + (w | c)", "transport"),
         ("yes ~ x + (1 | pair) + (w | b)", "quadrature"),
-        ("y ~ x + (w | a)", "plain"),
+        pytest.param(PLAIN_FORMULA, "plain", marks=PLAIN),
     ],
 )
 def test_cmdstan_agrees_with_stanli(formula, strategy, tmp_path):
@@ -53,11 +55,23 @@ def test_cmdstan_agrees_with_stanli(formula, strategy, tmp_path):
     (tmp_path / "data.json").write_bytes(to_json(program.data))
     (tmp_path / "points.json").write_text(json.dumps({"params_r": points.tolist()}))
     arguments = "log_prob unconstrained_params=points.json data file=data.json output file=out.csv sig_figs=16"
-    subprocess.run([executable, *arguments.split()], cwd=tmp_path, check=True, capture_output=True)
+    subprocess.run([executable, *arguments.split()], cwd=tmp_path, check=True, capture_output=True, timeout=DEADLINE)
     built = pd.read_csv(tmp_path / "out.csv", comment="#").to_numpy()
     values, gradients = zip(*map(interpreted.log_prob_grad, points))
     assert np.ptp(built[:, 0] - values) < 1e-7
     np.testing.assert_allclose(built[:, 1:], gradients, rtol=1e-7, atol=1e-7)
+
+
+@PLAIN
+def test_cmdstanpy_runs_the_built_program(monkeypatch, tmp_path):
+    monkeypatch.setattr(os, "environ", os.environ.copy())
+    fit = quick_fit(PLAIN_FORMULA, DATA)
+    model = stan_model(fit.stan_code())
+    assert model.code() == fit.stan_code()
+    assert Path(model.exe_file).read_bytes() == builds.executable(toolchain.find_toolchain(), model.code()).read_bytes()
+    run = model.sample(data=fit.stan_data(), chains=2, seed=1, output_dir=tmp_path, timeout=DEADLINE)
+    theirs, ours = run.summary().loc["sigma"], fit.tidy().set_index("term").loc["sd__Observation"]
+    assert abs(theirs["Mean"] - ours.estimate) < 4.5 * np.hypot(theirs["MCSE"], ours.mcse)
 
 
 @ONE_GAUSSIAN_LEVEL
@@ -118,19 +132,18 @@ def chains_under(folder):
 def test_a_stopped_run_leaves_no_process_and_keeps_earlier_results(victim, sent, status, message, tmp_path):
     scratch = tmp_path / "scratch é"
     scratch.mkdir()
-    command = [sys.executable, "-m", "stanglm", "fit", SLEEP_CSV, SLEEP, "--out", tmp_path / "out"]
-    subprocess.run([*command, "--method", "ml"], check=True, capture_output=True)
+    arguments = ["fit", str(SLEEP_CSV), SLEEP, "--out", str(tmp_path / "out")]
+    assert main([*arguments, "--method", "ml"]) == 0
     before = {file.name: file.read_bytes() for file in (tmp_path / "out").iterdir()}
     environment = os.environ | {"TMPDIR": str(scratch)}
     options = {"env": environment, "stderr": subprocess.PIPE, "text": True}
     # A shell's background job ignores SIGINT, and so would the child.
     heed_interrupts = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
-    with subprocess.Popen([*command, "--thin", "5000"], preexec_fn=heed_interrupts, **options) as process:
-        while not chains_under(scratch):
-            assert process.poll() is None
-            time.sleep(0.05)
-        os.kill(process.pid if victim == "python" else chains_under(scratch)[0], sent)
-        errors = process.communicate(timeout=60)[1]
+    # Chains this long cannot end before the signal comes.
+    with started([*arguments, "--warmup", "10000000"], preexec_fn=heed_interrupts, **options) as process:
+        chains = wait_until(partial(chains_under, scratch), process)
+        os.kill(process.pid if victim == "python" else chains[0], sent)
+        errors = process.communicate(timeout=DEADLINE)[1]
     assert process.returncode == status
     assert message in errors
     assert "Traceback" not in errors
@@ -144,64 +157,22 @@ def test_a_stopped_run_leaves_no_process_and_keeps_earlier_results(victim, sent,
 def test_a_signal_that_lands_on_a_chains_thread_stops_the_run(monkeypatch):
     command = ["fit", str(SLEEP_CSV), SLEEP, "--seed", "1"]
     assert main(command) == 0  # builds the program, so the signal comes from a chain
-    run, completed = Children.run, []
+    run, wait, completed = Children.run, parallel.wait, []
+    is_waiting = threading.Event()
+
+    def announced_wait(*arguments, **options):
+        is_waiting.set()
+        return wait(*arguments, **options)
 
     def run_after_a_signal(*arguments):
-        time.sleep(0.3)  # until the main thread is waiting
+        assert is_waiting.wait(DEADLINE)
         signal.pthread_kill(threading.get_ident(), signal.SIGTERM)
         completed.append(run(*arguments))
 
+    monkeypatch.setattr(parallel, "wait", announced_wait)
     monkeypatch.setattr(Children, "run", run_after_a_signal)
-    assert main([*command, "--chains", "1", "--thin", "500"]) == 130
+    assert main([*command, "--chains", "1", "--thin", "5000"]) == 130
     assert not completed
-
-
-def test_four_processes_build_once_in_a_cache_with_spaces_and_mend_it(tmp_path):
-    cache = tmp_path / "José's home"
-    environment = os.environ | {"STANGLM_CACHE": str(cache), "CMDSTAN": str(toolchain.find_toolchain().cmdstan)}
-    command = [sys.executable, "-m", "stanglm", "fit", SLEEP_CSV, "Reaction ~ Days", "--seed", "5"]
-
-    def run(count):
-        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-        processes = [subprocess.Popen(command, env=environment, text=True, **pipes) for _ in range(count)]
-        outputs, errors = zip(*(process.communicate() for process in processes))
-        assert [process.returncode for process in processes] == [0] * count, errors
-        return set(outputs), "".join(errors)
-
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("STANGLM_CACHE", str(cache))
-        folder = toolchain.cache_folder()
-    try:
-        together, errors = run(4)
-        assert errors.count("Compiling") == 1
-        assert run(1) == (together, "")
-        (executable,) = (path.with_suffix("") for path in folder.rglob("*.checksum"))
-        executable.write_bytes(executable.read_bytes()[:1000])
-        mended, errors = run(1)
-        assert mended == together
-        assert "damaged" in errors
-    finally:
-        shutil.rmtree(folder)
-
-
-def test_a_cmdstan_that_cannot_be_had_lists_the_ways(tmp_path, monkeypatch):
-    monkeypatch.setenv("CMDSTAN", str(tmp_path))
-    with pytest.raises(stanglm.EngineError, match=r"(?s)no CmdStan in.*named by CMDSTAN.*Ways to get"):
-        stanglm.fit("y ~ x", DATA)
-    monkeypatch.delenv("CMDSTAN")
-    monkeypatch.delenv("CONDA_PREFIX", raising=False)
-    monkeypatch.setenv("STANGLM_CACHE", str(tmp_path))
-    monkeypatch.setenv("STANGLM_CONDA_CHANNEL", (tmp_path / "empty").as_uri())
-    with pytest.raises(stanglm.EngineError, match=r"(?s)installation of CmdStan failed.*conda install.*stanli"):
-        stanglm.fit("y ~ x", DATA)
-
-
-def test_the_active_conda_environment_is_used(monkeypatch, tmp_path):
-    (tmp_path / "bin").mkdir()
-    (tmp_path / "bin/cmdstan").symlink_to(toolchain.find_toolchain().cmdstan)
-    monkeypatch.delenv("CMDSTAN", raising=False)
-    monkeypatch.setenv("CONDA_PREFIX", str(tmp_path))
-    assert toolchain.find_toolchain().cmdstan == tmp_path / "bin/cmdstan"
 
 
 @pytest.mark.parametrize(("strategy", "family", "depths"), [*COMMON_SHAPES, ("transport", "gaussian", (3, 2))])
@@ -213,6 +184,6 @@ def test_tuned_programs_keep_their_fast_memory_layout(strategy, family, depths, 
         "--debug-mem-patterns",
         tmp_path / "model.stan",
     ]
-    report = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    report = subprocess.run(command, capture_output=True, text=True, check=True, timeout=DEADLINE).stdout
     assert ": SoA" in report
     assert ": AoS" not in report

@@ -6,21 +6,26 @@ import tempfile
 import zlib
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from functools import cache
 from pathlib import Path
 
 from filelock import FileLock
 
 from stanglm.engine.processes import Children
-from stanglm.engine.toolchain import Toolchain, cache_folder, digest
+from stanglm.engine.toolchain import Toolchain, cache_folder, digest, spare_folder
 from stanglm.errors import EngineError
-from stanglm.notices import notify
-from stanglm.parallel import as_finished, usable_cores
+from stanglm.notices import notify, progress_bar
+from stanglm.parallel import as_finished
 
 _SUFFIX = ".exe" if os.name == "nt" else ""
 # These would change the build behind the cache's back. Even STAN_THREADS=FALSE turns threads on.
 _IGNORED_VARIABLES = ("CXX", "CPP", "CFLAGS", "LDFLAGS", "LDLIBS", "STAN", "MAKEFLAGS", "MFLAGS", "MAKELEVEL", "TBB_")
+_NATIVE_FLAGS = (
+    *("-march=native", "-fno-math-errno", "-DSTAN_NO_RANGE_CHECKS"),
+    # The stock runtime allocates and frees Eigen's memory at 16 bytes' alignment, so wider vectors must assume no more.
+    *("-DEIGEN_MAX_ALIGN_BYTES=16", "-DEIGEN_MALLOC_ALREADY_ALIGNED=1", "-Wa,-muse-unaligned-vector-move"),
+)
 
 
 @cache
@@ -31,47 +36,50 @@ def _processor() -> str:
     return next((line for line in lines if line.startswith(("flags", "Features"))), platform.processor())
 
 
-def _folder(tools: Toolchain, native: bool) -> Path:
-    local = tools.cmdstan / "make" / "local"
-    identity = (str(tools.cmdstan), tools.version, tools.compiler, local.read_text() if local.exists() else "")
-    name = f"native-{digest(identity, _processor())}" if native else f"portable-{digest(identity, platform.machine())}"
-    return cache_folder() / "programs" / name
-
-
 def is_native(tools: Toolchain) -> bool:
-    return (_folder(tools, native=True) / "complete").exists()
+    """Only with this compiler are the native flags known to link safely against CmdStan's stock runtime."""
+    return tools.is_conda_gcc and platform.machine() == "x86_64"
 
 
 def describe(tools: Toolchain) -> str:
     return f"CmdStan {tools.version}{' native' if is_native(tools) else ''}"
 
 
-def _native_settings(folder: Path) -> dict[str, str]:
-    """Code built for this processor needs a main.o of its own: Eigen's alignment differs from the stock one's."""
-    flag = "-mcpu=native" if platform.machine().lower() in ("arm64", "aarch64") else "-march=native"
-    return {
-        "CXXFLAGS_OPTIM": f"{flag} -fno-math-errno -I {folder.as_posix()}",
-        "STAN_NO_RANGE_CHECKS": "true",
-        "CMDSTAN_MAIN_O": (folder / "main.o").as_posix(),
-        "PRECOMPILED_HEADERS": "true",
-        "PRECOMPILED_MODEL_HEADER": (folder / "stan/model/model_header.hpp.gch").as_posix(),
-    }
-
-
-def _program_settings(tools: Toolchain, folder: Path, native: bool) -> dict[str, str]:
-    settings = (_native_settings(folder) if native else {}) | {"STANCFLAGS": "--O1"}
+def _settings(tools: Toolchain) -> dict[str, str]:
+    settings = {"STANCFLAGS": "--O1"}
     if tools.is_conda_gcc:  # whose link-time optimiser generates code on all cores, and less of it
-        settings["CXXFLAGS_OPTIM"] = f"{settings.get('CXXFLAGS_OPTIM', '')} -flto=auto"
+        settings["CXXFLAGS_OPTIM"] = " ".join([*(_NATIVE_FLAGS if is_native(tools) else ()), "-flto=auto"])
     return settings
 
 
-def _make(children: Children, tools: Toolchain, what: str, settings: dict[str, str], *arguments: str) -> None:
+def _folder(tools: Toolchain) -> Path:
+    local = tools.cmdstan / "make" / "local"
+    identity = (str(tools.cmdstan), tools.version, tools.compiler, local.read_text() if local.exists() else "")
+    kind, machine = ("native", _processor()) if is_native(tools) else ("portable", platform.machine())
+    return cache_folder() / "programs" / f"{kind}-{digest(identity, machine, _settings(tools))}"
+
+
+def _writable(folder: Path) -> Path:
+    """A read-only cache, as in a container, may lack this shape or have been filled on another processor."""
+    with suppress(OSError):
+        folder.mkdir(parents=True, exist_ok=True)
+    return folder if os.access(folder, os.W_OK) else spare_folder(str(folder), getattr(os, "getuid", int)())
+
+
+def _make(children: Children, tools: Toolchain, target: Path) -> None:
     environment = {name: value for name, value in os.environ.items() if not name.startswith(_IGNORED_VARIABLES)}
     environment["MAKE"] = tools.make  # the linker runs it too, and a conda one may not be on the path
     # With no STAN_TARGETS, make writes no dependency files into CmdStan's folder, which may be shared.
-    settings = settings | {"STAN_TARGETS": ""} | ({"CXX": tools.compiler} if tools.compiler else {})
-    command = [tools.make, "-s", "-C", str(tools.cmdstan), *(f"{k}={v}" for k, v in settings.items()), *arguments]
-    children.run(what, command, environment=environment)
+    settings = _settings(tools) | {"STAN_TARGETS": ""} | ({"CXX": tools.compiler} if tools.compiler else {})
+    command = [
+        tools.make,
+        "-s",
+        "-C",
+        str(tools.cmdstan),
+        *(f"{k}={v}" for k, v in settings.items()),
+        target.as_posix(),
+    ]
+    children.run("The build of the Stan program", command, environment=environment)
 
 
 @contextmanager
@@ -82,64 +90,56 @@ def _explained() -> Iterator[None]:
         raise EngineError(f"The build failed: {error}. It needs make, a C++ compiler and room in the cache.") from error
 
 
-@_explained()
-def prepare_native(tools: Toolchain) -> None:
-    """Builds CmdStan's runtime and a precompiled header for this processor. Later builds use them."""
-    folder = _folder(tools, native=True)
-    folder.mkdir(parents=True, exist_ok=True)
-    with FileLock(folder / "lock"), Children() as children:
-        if not is_native(tools):
-            notify(f"Building CmdStan's runtime and header for this processor in {folder} (2 minutes, and 1 GB).")
-            settings = _native_settings(folder)
-            targets = [settings["CMDSTAN_MAIN_O"], settings["PRECOMPILED_MODEL_HEADER"]]
-            for target in targets:
-                Path(target).unlink(missing_ok=True)  # an interrupted build may have left half of it
-            _make(children, tools, "The build of CmdStan's runtime", settings, f"-j{usable_cores()}", *targets)
-            (folder / "complete").touch()
-
-
 def executable(tools: Toolchain, code: str) -> Path:
-    with Children() as children:
-        notice = "Compiling a Stan program. This happens once for each shape of model."
+    notice = (
+        "Compiling a Stan program, which takes about a minute, once for each shape of model. "
+        'To fit without compiling: pip install stanli, then use engine="stanli" (--engine stanli).'
+    )
+    with Children() as children, progress_bar("Compiling"):
         return _executable(children, tools, code, notice)
 
 
 def build_all(tools: Toolchain, codes: Sequence[str], at_once: int) -> None:
-    with ThreadPoolExecutor(at_once) as pool, Children() as children:
-        notices = [f"Compiling common shape {number + 1} of {len(codes)}." for number in range(len(codes))]
+    with ThreadPoolExecutor(at_once) as pool, Children() as children, progress_bar("Compiling", len(codes)) as advance:
+        notices = [f"Compiling common shape {n + 1} of {len(codes)} (about a minute)." for n in range(len(codes))]
         building = [pool.submit(_executable, children, tools, code, notice) for code, notice in zip(codes, notices)]
         for finished in as_finished(building):
             finished.result()
+            advance(1)
 
 
 def built_count(tools: Toolchain) -> int:
-    return len(list(_folder(tools, is_native(tools)).glob("*.checksum")))
+    return len(list(_folder(tools).glob("*.checksum")))
 
 
 @_explained()
 def _executable(children: Children, tools: Toolchain, code: str, notice: str) -> Path:
-    native = is_native(tools)
-    folder = _folder(tools, native)
-    folder.mkdir(parents=True, exist_ok=True)
-    settings = _program_settings(tools, folder, native)
-    path = folder / f"model_{digest(code, settings)}{_SUFFIX}"
-    checksum = path.with_suffix(".checksum")
+    path = _folder(tools) / f"model_{digest(code)}{_SUFFIX}"
+    if _is_whole(path):  # before taking the lock, which a read-only cache does not allow
+        return path
+    folder = _writable(path.parent)
+    path = folder / path.name
     with FileLock(path.with_suffix(".lock")):
-        if path.exists() and checksum.exists():
-            if checksum.read_bytes() == _checksum(path) and os.access(path, os.X_OK):
-                return path
+        if _is_whole(path):
+            return path
+        if path.exists():
             notify("A cached program was damaged.")
         notify(notice)
         with tempfile.TemporaryDirectory(dir=folder) as scratch:
             built = Path(scratch, path.name)
-            built.with_suffix(".stan").write_text(code)
+            built.with_suffix(".stan").write_text(code, encoding="utf-8")
             # A fresh CmdStan builds its own main.o on first use, which two builds must not do at once.
-            has_runtime = native or (tools.cmdstan / "src/cmdstan/main.o").exists()
+            has_runtime = (tools.cmdstan / "src/cmdstan/main.o").exists()
             with nullcontext() if has_runtime else FileLock(folder / "lock"):
-                _make(children, tools, "The build of the Stan program", settings, built.as_posix())
-            checksum.write_bytes(_checksum(built))
+                _make(children, tools, built)
+            path.with_suffix(".checksum").write_bytes(_checksum(built))
             built.replace(path)
     return path
+
+
+def _is_whole(path: Path) -> bool:
+    checksum = path.with_suffix(".checksum")
+    return os.access(path, os.X_OK) and checksum.exists() and checksum.read_bytes() == _checksum(path)
 
 
 def _checksum(path: Path) -> bytes:

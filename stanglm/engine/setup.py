@@ -21,7 +21,6 @@ def set_up(build: bool) -> dict[str, str]:
     """What was found, for people."""
     tools = find_toolchain()
     if build:
-        builds.prepare_native(tools)
         codes = [tuned_code(strategy, find_family(family), depths) for strategy, family, depths in COMMON_SHAPES]
         builds.build_all(tools, codes, min(usable_cores(), _MOST_BUILDS_AT_ONCE))
     return {

@@ -14,7 +14,7 @@ from filelock import FileLock
 
 from stanglm.engine.processes import Children
 from stanglm.errors import EngineError
-from stanglm.notices import notify
+from stanglm.notices import notify, progress_bar
 
 INSTALLED_VERSION = "2.39"
 OLDEST_VERSION = (2, 37)
@@ -51,17 +51,25 @@ def suits_make(path: Path) -> bool:
 
 def cache_folder() -> Path:
     folder = Path(os.environ.get("STANGLM_CACHE") or platformdirs.user_cache_path("stanglm")).expanduser().absolute()
-    is_shared_place = not suits_make(folder)
-    if is_shared_place:
-        # make cannot handle a path with spaces. Unlike /tmp, /var/tmp outlives a restart.
-        lasting = Path("/var/tmp")
-        folder = (lasting if lasting.is_dir() else Path(tempfile.gettempdir())) / f"stanglm-{digest(str(folder))}"
+    # make cannot handle a path with spaces.
+    return _made(folder) if suits_make(folder) else spare_folder(str(folder))
+
+
+def spare_folder(*identity: object) -> Path:
+    """A private folder that stands in for a cache that cannot be used. Unlike /tmp, /var/tmp outlives a restart."""
+    lasting = Path("/var/tmp")
+    place = lasting if os.access(lasting, os.W_OK) else Path(tempfile.gettempdir())
+    folder = _made(place / f"stanglm-{digest(*identity)}")
+    if hasattr(os, "getuid") and folder.lstat().st_uid != os.getuid():
+        raise EngineError(f"{folder} belongs to another user. Set STANGLM_CACHE to a folder with no space in its path.")
+    return folder
+
+
+def _made(folder: Path) -> Path:
     try:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     except OSError as error:
         raise EngineError(f"Cannot make the cache folder ({error}). Set STANGLM_CACHE to a writable one.") from error
-    if is_shared_place and hasattr(os, "getuid") and folder.lstat().st_uid != os.getuid():
-        raise EngineError(f"{folder} belongs to another user. Set STANGLM_CACHE to a folder with no space in its path.")
     return folder
 
 
@@ -108,6 +116,12 @@ def _installed_prefix() -> Path:
     prefix = cache_folder() / f"cmdstan-{INSTALLED_VERSION}"
     # A conda prefix cannot be renamed into place, so a marker shows that it is whole.
     marker = prefix / "complete"
+    if not os.access(prefix.parent, os.W_OK) and not os.access(marker, os.R_OK):
+        raise EngineError(
+            f"The cache {prefix.parent} holds no CmdStan and cannot be written. Set STANGLM_CACHE to a writable folder."
+        )
+    if marker.exists():  # before taking the lock, which a read-only cache does not allow
+        return prefix
     with FileLock(f"{prefix}.lock"):
         if not marker.exists():
             notify(
@@ -118,7 +132,11 @@ def _installed_prefix() -> Path:
             channel = os.environ.get("STANGLM_CONDA_CHANNEL", "conda-forge")
             command = [sys.executable, "-P", str(Path(__file__).with_name("install.py")), channel, INSTALLED_VERSION]
             try:
-                with tempfile.TemporaryDirectory(dir=prefix.parent) as downloads, Children() as children:
+                with (
+                    tempfile.TemporaryDirectory(dir=prefix.parent) as downloads,
+                    Children() as children,
+                    progress_bar("Installing"),
+                ):
                     children.run("The installation of CmdStan", [*command, str(prefix), downloads])
             except (EngineError, OSError) as error:
                 raise EngineError(f"{error}\n{_WAYS}") from error
