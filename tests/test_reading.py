@@ -2,6 +2,7 @@ import csv
 import gzip
 import io
 
+import openpyxl
 import pandas as pd
 import pyreadstat
 import pytest
@@ -175,6 +176,20 @@ def test_a_spreadsheet_error_is_not_a_group(tmp_path):
     data.to_csv(tmp_path / "d.csv", index=False)
     with pytest.raises(StanglmError, match="'Subject' holds the spreadsheet error #REF! in data row 7"):
         stanglm.fit_ml(SLEEP, tmp_path / "d.csv")
+
+
+def test_an_error_cell_of_a_workbook_is_refused_and_only_its_na_is_missing(tmp_path):
+    def saved(column, error):
+        data = dataset("sleepstudy").astype({column: object})
+        data.loc[6, column] = error
+        data.to_excel(path := tmp_path / "a.xlsx", index=False)
+        assert openpyxl.load_workbook(path).active.cell(8, list(data).index(column) + 1).data_type == "e"
+        return path
+
+    for column, error in [("Subject", "#REF!"), ("Days", "#DIV/0!"), ("Reaction", "#VALUE!")]:
+        with pytest.raises(StanglmError, match=f"'{column}'.*{error}"):
+            stanglm.fit_ml(SLEEP, saved(column, error))
+    assert stanglm.fit_ml(SLEEP, saved("Days", "#N/A")).nobs == 179
 
 
 def test_a_measurement_with_a_value_label_is_not_a_factor(tmp_path):

@@ -13,7 +13,7 @@ from stanglm.reading.numbers import NUMBER
 
 FILE_ROW = "file_row"
 _MARKED_NUMBER = re.compile(r"[+-]?\d[\d.,]*\d|[+-]?\d")
-_SPREADSHEET_ERRORS = ("#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!", "#SPILL!")
+_SPREADSHEET_ERRORS = ("#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!", "#SPILL!", "#CALC!", "#FIELD!")
 
 
 def as_frame(data: Any) -> pd.DataFrame:
