@@ -8,13 +8,13 @@ import pandas as pd
 
 from stanglm.arrays import Array
 from stanglm.errors import StanglmError
-from stanglm.model.columns import as_labels
 from stanglm.model.expressions import Evaluator
 from stanglm.model.formula import Formula
 from stanglm.model.groups import Grouping, Key, group_keys
+from stanglm.model.intake import is_declared_factor
+from stanglm.model.matching import like_fitted
 from stanglm.model.model import Model, formula_columns, total_offset
 from stanglm.model.response import whole_numbers
-from stanglm.reading.numbers import NUMBER
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,7 +67,7 @@ def new_rows(
     names = dict.fromkeys([*(name for variable in variables for name in variable.names), *group_names, *trial_names])
     columns = formula_columns(table, names)
     for name in columns.columns.intersection(model.frame.columns):
-        columns[name] = _like(model.frame[name], columns[name])
+        columns[name] = like_fitted(model.frame[name], columns[name], is_declared_factor(model.spec, name))
     is_used = columns.notna().all(axis=1).to_numpy()
     if not is_used.any():
         nothing = tuple(GroupRows(grouping.Z[:0], grouping.codes[:0]) for grouping in model.groups)
@@ -82,23 +82,6 @@ def new_rows(
     trials = _trials(formula, evaluate) if needs_trials else np.ones(is_used.sum())
     X, offset = model.fixed.matrix(evaluate), total_offset(formula, evaluate)
     return Rows(table.index, is_used, X, offset, trials, tuple(groups))
-
-
-def _like(fitted: pd.Series, new: pd.Series) -> pd.Series:
-    """An ID is the same whether it comes as 100000, 100000.0 or "100000"."""
-    if fitted.dtype.kind in "if" and new.dtype.kind not in "ifb":
-        if all(map(NUMBER.fullmatch, as_labels(new).categories)):
-            return pd.to_numeric(new.astype("string"))
-    elif fitted.dtype.kind not in "ifb" and new.dtype.kind in "if":
-        labels = set(as_labels(fitted).categories)
-        by_value = {float(label): label for label in sorted(labels) if NUMBER.fullmatch(label)}
-        for label in as_labels(new).categories.difference(list(labels)):
-            if float(label) in by_value and abs(float(label)) < 2**53:
-                raise StanglmError(
-                    f"{new.name} is the number {label} here, but the model was fitted to the label "
-                    f"{by_value[float(label)]!r}. Read that column as text."
-                )
-    return new
 
 
 def _trial_names(formula: Formula, table: pd.DataFrame) -> list[str]:
