@@ -17,7 +17,7 @@ test: $(READY)
 	$(BIN)/pytest --numprocesses 2 --dist loadgroup $(ARGS)
 
 test-slow: $(READY)
-	$(BIN)/pytest -m slow $(ARGS)
+	$(BIN)/pytest -m slow -o faulthandler_timeout=7200 $(ARGS)
 
 # The peers live in environments of their own, made with micromamba.
 .peers/python/.installed:

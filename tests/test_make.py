@@ -12,6 +12,7 @@ import pytest
 from stanglm.engine.toolchain import cache_folder
 from tests.manual import PAGES
 from tests.support import ROOT
+from tests.waiting import DEADLINE
 
 pytestmark = pytest.mark.slow
 
@@ -35,14 +36,14 @@ SMALLEST = {
 @pytest.fixture(scope="module")
 def make(tmp_path_factory):
     clone, home = tmp_path_factory.mktemp("clone"), tmp_path_factory.mktemp("home") / "a hôme"
-    subprocess.run(["git", "clone", "--quiet", ROOT, clone], check=True)
+    subprocess.run(["git", "clone", "--quiet", ROOT, clone], check=True, timeout=DEADLINE)
     home.mkdir()
     unset = ("CMDSTAN", "CONDA_PREFIX", "STANGLM_CACHE", "XDG_CACHE_HOME", "VIRTUAL_ENV", "MAKEFLAGS", "ARGS")
     environment = {name: value for name, value in os.environ.items() if name not in unset} | {"HOME": str(home)}
 
     def run(*arguments):
         command = ["make", *arguments, f"PYTHON={sys.executable}"]
-        done = subprocess.run(command, cwd=clone, env=environment, capture_output=True, text=True)
+        done = subprocess.run(command, cwd=clone, env=environment, capture_output=True, text=True, timeout=6 * DEADLINE)
         assert done.returncode == 0, done.stdout + done.stderr
         return done.stdout + done.stderr
 

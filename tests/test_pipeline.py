@@ -2,8 +2,7 @@ import json
 import os
 import signal
 import subprocess
-import sys
-import time
+from contextlib import contextmanager
 from functools import partial
 
 import numpy as np
@@ -14,7 +13,8 @@ from distributed import LocalCluster
 import stanglm
 from stanglm.cli import main
 from stanglm.executors import Workers
-from tests.support import quick_fit, simulated
+from tests.support import ROOT, quick_fit, simulated
+from tests.waiting import DEADLINE, started, wait_until
 
 DATA = simulated().assign(half=lambda data: np.where(data.a < 12, "../A", "b"))
 STUDY = """
@@ -70,10 +70,29 @@ def finished(folder):
     return list((folder / "analysis-results/models").glob("*/report.html"))
 
 
-def wait_for_a_fit(folder, process):
-    while not finished(folder):
-        assert process.poll() is None
-        time.sleep(0.02)
+#: The command line, held after its first fit is written until its standard input is closed.
+PAUSING = """
+import pathlib, sys
+from stanglm.cli import main
+from stanglm.pipeline import fitting
+
+def pause(message):
+    if message.startswith("Fitted"):
+        pathlib.Path("paused").touch()
+        sys.stdin.read()
+
+fitting.notify = pause
+sys.exit(main())
+"""
+
+
+@contextmanager
+def paused_after_a_fit(folder, arguments):
+    options = {"stdin": subprocess.PIPE, "cwd": folder, "env": os.environ | {"PYTHONPATH": str(ROOT)}}
+    with started([*prepare(folder), *arguments], ("-c", PAUSING), **options) as process:
+        wait_until((folder / "paused").exists, process)
+        assert len(finished(folder)) == 1
+        yield process
 
 
 @pytest.fixture(scope="module")
@@ -106,25 +125,22 @@ def test_a_study_gives_what_python_gives_and_then_is_up_to_date(serial, capsys):
 
 @STUDY_GROUP
 def test_local_processes_resume_after_a_kill_with_the_same_tables(serial, tmp_path, capsys):
-    arguments = [*prepare(tmp_path), "--workers", "2"]
-    with subprocess.Popen([sys.executable, "-m", "stanglm", *arguments], start_new_session=True) as process:
-        wait_for_a_fit(tmp_path, process)
-        time.sleep(0.1)
+    with paused_after_a_fit(tmp_path, ["--workers", "2"]) as process:
         os.killpg(process.pid, signal.SIGKILL)
-    assert main(arguments) == 0
-    assert "0 of 8" not in capsys.readouterr().err
+    assert main(["run", str(tmp_path / "analysis.toml"), "--workers", "2"]) == 0
+    assert "1 of 8 fits are up to date" in capsys.readouterr().err
     assert tables(tmp_path) == tables(serial)
 
 
 @STUDY_GROUP
 def test_a_dask_cluster_that_loses_a_worker_gives_the_same_tables(serial, tmp_path):
-    with LocalCluster(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address="127.0.0.1:0") as cluster:
-        command = [sys.executable, "-m", "stanglm", *prepare(tmp_path), "--scheduler", cluster.scheduler_address]
-        with subprocess.Popen(command) as process:
-            wait_for_a_fit(tmp_path, process)
-            os.kill(cluster.workers[0].pid, signal.SIGKILL)
-            assert len(finished(tmp_path)) < 8
-        assert process.returncode == 0
+    with (
+        LocalCluster(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address="127.0.0.1:0") as cluster,
+        paused_after_a_fit(tmp_path, ["--scheduler", cluster.scheduler_address]) as process,
+    ):
+        os.kill(cluster.workers[0].pid, signal.SIGKILL)
+        process.stdin.close()
+        assert process.wait(DEADLINE) == 0
     assert tables(tmp_path) == tables(serial)
 
 
