@@ -102,6 +102,8 @@ def read(tmp_path, content, **options):
         ),
         ("a,b\n" + "1,x\n" * 300 + "2,x\xa0\n", {}, {"a": [1] * 300 + [2], "b": ["x"] * 301}),
         ("a,b\n" + "1,x\n" * 300 + "2,NA\n3,.\n", {}, {"a": [1] * 300 + [2, 3], "b": ["x"] * 300 + [None] * 2}),
+        ("g,y\n1,1.5\n2,2\nTotal,3.5\n\nSource: a survey\n", {}, {"g": [1, 2], "y": [1.5, 2]}),
+        ("g,y\nverbal,1\nspatial,2\ntotal,5\n", {}, {"g": ["verbal", "spatial", "total"], "y": [1, 2, 5]}),
         ("a\nTRUE\nfalse\n", {}, {"a": [True, False]}),
         ("a,b\n" + "1,1\n" * 300 + "007,2\n", {}, {"a": ["1"] * 300 + ["007"], "b": [1] * 300 + [2]}),
     ],
@@ -145,6 +147,8 @@ def test_untidy_white_space(name, formula):
     [
         ("a\tb\n1\tx y\t\t\n2\t\n3\tz\t\n", {"a": [1, 2, 3], "b": ["x y", None, "z"]}),
         ("a\tb\n1\tx y\n2\tz\t\t\t\n", {"a": [1, 2], "b": ["x y", "z"]}),
+        ("a\tb\t\t\t\n1\t\n2\tx y\n", {"a": [1, 2], "b": [None, "x y"]}),
+        ("a\tb\nr1\t1\t\nr2\t2\t3\n", {"a": [1, 2], "b": [None, 3]}),
         ("a,b,,,\n1,2\n3,4\n5,6,,,\n", {"a": [1, 3, 5], "b": [2, 4, 6]}),
         ("a b\n1\t2\n3 4 \n5 \t 6\n", {"a": [1, 3, 5], "b": [2, 4, 6]}),
         ("a\t\tb\n1\t2\n3\t4\n", {"a": [1, 3], "b": [2, 4]}),

@@ -5,6 +5,7 @@ import io
 import re
 import warnings
 
+import numpy as np
 import pandas as pd
 
 from stanglm.errors import StanglmError
@@ -13,12 +14,28 @@ from stanglm.reading.layout import Layout, find_layout, rows_of
 from stanglm.reading.numbers import NUMBER
 from stanglm.reading.options import ReadOptions
 
+_TOTAL = re.compile(r"(grand )?(totals?|sum):?", re.IGNORECASE)
+
 
 def read_delimited(text: str, options: ReadOptions) -> pd.DataFrame:
     if "\0" in text:
         raise StanglmError("it is not a text table. Is its extension wrong, or is it UTF-16 with no byte-order mark?")
     layout, text = find_layout(text.replace("\r\n", "\n").replace("\r", "\n"), options)
     body = text[_data_rows(text, layout)]
+    table = _table(body, layout, options)
+    return _table(body.rstrip("\n").rpartition("\n")[0], layout, options) if _ends_in_total(table) else table
+
+
+def _ends_in_total(table: pd.DataFrame) -> bool:
+    """A last row of sums would be fitted as one more group. A group that is merely called Total is kept."""
+    if len(table) < 3 or not any(isinstance(cell, str) and _TOTAL.fullmatch(cell) for cell in table.iloc[-1]):
+        return False
+    numbers = table.select_dtypes("number").astype(float)
+    sums = numbers.iloc[:-1].sum().to_numpy()
+    return bool((np.isclose(numbers.iloc[-1].to_numpy(), sums, rtol=1e-4) & (sums != 0)).any())
+
+
+def _table(body: str, layout: Layout, options: ReadOptions) -> pd.DataFrame:
     samples = [[row[k] for row in layout.sample if k < len(row)] for k in range(len(layout.names))]
     marks = [cells.possible_marks(sample) for sample in samples]
     shown = {mark for possible in marks if len(possible) == 1 for mark in possible}
@@ -46,16 +63,15 @@ def read_delimited(text: str, options: ReadOptions) -> pd.DataFrame:
 
 def _parse(body: str, layout: Layout, measured: list[int], mark: str, options: ReadOptions) -> pd.DataFrame:
     """Columns go by position. Those that are not `measured` come as text."""
-    columns = range(len(layout.names))
-    # pandas passes over spare tabs only if told to pass over any spare field, so those rows are checked here.
-    may_have_spare_tabs = layout.sep == "\t" and re.search(r"\t *$", body, re.MULTILINE) is not None
+    # Spare tabs at the ends of rows are read as further columns, which are checked and then left out.
+    most_tabs = max(line.count("\t") for line in body.split("\n")) if layout.sep == "\t" else 0
+    columns = range(max(len(layout.names), most_tabs + 1))
     try:
         with warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning):
             parsed = pd.read_csv(
                 io.BytesIO(body.encode()),
                 sep=layout.sep,
                 names=columns,
-                usecols=columns if may_have_spare_tabs else None,
                 decimal=mark if mark != layout.sep else ".",
                 skipinitialspace=" " in body,
                 dtype={k: object for k in columns if k not in measured},
@@ -65,10 +81,10 @@ def _parse(body: str, layout: Layout, measured: list[int], mark: str, options: R
     except pd.errors.ParserError as error:
         _refuse_ragged(body, layout)
         raise StanglmError(str(error).rpartition("error: ")[2].strip()) from error
-    has_long_rows = not isinstance(parsed.index, pd.RangeIndex)
-    if may_have_spare_tabs or has_long_rows or _may_have_short_rows(body, layout.sep, parsed):
+    has_long_rows = not isinstance(parsed.index, pd.RangeIndex) or len(columns) > len(layout.names)
+    if has_long_rows or _may_have_short_rows(body, layout.sep, parsed):
         _refuse_ragged(body, layout)
-    return parsed
+    return parsed.iloc[:, : len(layout.names)]
 
 
 def _may_have_short_rows(body: str, sep: str, parsed: pd.DataFrame) -> bool:
