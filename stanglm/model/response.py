@@ -1,5 +1,6 @@
 """The left side of a formula as numbers, checked against the family."""
 
+import re
 from dataclasses import dataclass
 
 import numpy as np
@@ -32,11 +33,27 @@ def choose_family(formula: Formula, evaluate: Evaluator, name: str | None, link:
         values = evaluate(formula.response)
         if formula.trials or np.ndim(values) == 2:
             name = family_for("trials")
+        elif _are_exposed_counts(formula, evaluate):
+            raise StanglmError(
+                f"{formula.response.text} holds counts and the formula has {formula.offsets[0].text}, so name the "
+                "family: family='poisson' for a rate, or family='gaussian' if it is a measurement."
+            )
         elif isinstance(values, pd.Categorical) or values.dtype == bool or len(pd.unique(values)) == 2:
             name = family_for("binary")
         else:
             name = family_for("numbers")
     return find_family(name, link)
+
+
+def _are_exposed_counts(formula: Formula, evaluate: Evaluator) -> bool:
+    """An offset of whole numbers that is no logarithm is a baseline score, which suits the Gaussian family."""
+    values = evaluate(formula.response)
+    if not formula.offsets or isinstance(values, pd.Categorical) or values.dtype == bool:
+        return False
+    return bool(((values >= 0) & (values % 1 == 0)).all() and values.max() > 1) and any(
+        re.search(r"\b(log|ln)", offset.text, re.IGNORECASE) or (evaluate.numbers(offset) % 1).any()
+        for offset in formula.offsets
+    )
 
 
 def read_response(formula: Formula, evaluate: Evaluator, family: Family, success: object = None) -> Response:
