@@ -5,7 +5,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from stanglm import StanglmError
-from stanglm.model.formula import parse_formula, updated_formula
+from stanglm.model.formula import parse_formula
+from stanglm.model.updating import updated_formula
 from tests.support import model_of, reference, simulated
 
 R = reference("model_matrices")
@@ -48,7 +49,7 @@ def test_group_terms(terms, expected):
     [
         ("y ~ xx + (1 | a)", "no column 'xx'. Did you mean 'x'"),
         ("y ~ x + (1 | a", "bracket or quote has no partner, at character 9"),
-        ("y ~ x + * w", r"`\+\*` is incorrectly used, at character 7"),
+        ("y ~ x + * w", r"Cannot read '\*' here, at character 9"),
         ("y ~ x w", "character"),
         ("x + w", "needs a response"),
         ("y ~ x + 1 | a", "own brackets"),
@@ -57,7 +58,7 @@ def test_group_terms(terms, expected):
         ("y ~ (0 | a)", "neither an intercept nor a slope"),
         ("y ~ x^2", r"write I\(x\^2\)"),
         ("y ~ 2 * x", "not a column"),
-        ("y + x ~ w", "The response must be"),
+        ("y | x ~ w", "After the response's bar"),
         ("y ~ y", "also among the predictors"),
         ("y ~ 0", "nothing to estimate"),
         ("y ~ x:offset(w)", "stand alone"),
@@ -85,7 +86,7 @@ def test_a_wrong_formula_is_explained(formula, message):
     [
         (". ~ . - (1 | a)", "y ~ x + (1 | a) - (1 | a)"),
         (". ~ . + w", "y ~ x + (1 | a) + w"),
-        ("~ . - x", "y ~ x + (1 | a) - x"),
+        ("~ . - x", "y ~ 1 + (1 | a)"),
         ("log(.) ~ w", "log(y) ~ w"),
     ],
 )

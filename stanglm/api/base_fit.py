@@ -1,19 +1,19 @@
 """What both kinds of fit offer."""
 
-import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
 
 import pandas as pd
 
+from stanglm.api.arguments import refuse_unknown_arguments
 from stanglm.api.outputs import report_page
 from stanglm.api.predicting import Predictions
-from stanglm.errors import StanglmError, require_choice
+from stanglm.errors import StanglmError
 from stanglm.files import StrPath, write_whole
 from stanglm.fitting.intervals import ESTIMATE_COLUMNS, Interval
 from stanglm.fitting.results import BayesResult, MLResult
-from stanglm.model.formula import updated_formula
 from stanglm.model.labels import MAIN_EFFECTS
+from stanglm.model.updating import updated_formula
 from stanglm.report.text import Summary, describe, describe_html
 from stanglm.storage.netcdf import save_result
 from stanglm.summaries import variance
@@ -216,8 +216,7 @@ class Fit(Predictions, Generic[Kind]):
         'Reaction ~ Days + (Days | Subject) + I(Days^2)'
         """
         fitter = self._fitter()
-        for name in changes:
-            require_choice("argument", name, inspect.signature(fitter).parameters)
+        refuse_unknown_arguments(fitter, changes)
         text = self.formula if formula is None else updated_formula(self._result.model.formula, formula)
         arguments = {**self._result.model.spec.arguments, **self._arguments, **changes}
         if isinstance(changes.get("priors"), Mapping):

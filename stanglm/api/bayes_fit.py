@@ -6,6 +6,7 @@ from typing import Any
 import orjson
 import pandas as pd
 
+from stanglm.api.arguments import refuse_unknown_arguments
 from stanglm.api.base_fit import Fit
 from stanglm.api.caching import run_cached
 from stanglm.api.data import load_table
@@ -154,8 +155,11 @@ def fit(
     success: object = None,
     factors: Sequence[str] = (),
     reference: Mapping[str, object] | None = None,
+    coding: str | Mapping[str, Any] | None = None,
+    subset: str | None = None,
     cache: StrPath | bool | None = None,
     progress: bool = True,
+    **unknown: object,
 ) -> BayesFit:
     """Samples the posterior of a multilevel model with Stan.
 
@@ -163,12 +167,15 @@ def fit(
     follows from the response. `priors` maps keys such as "b" or "sd" to text such as "normal(0, 1)". Each chain keeps
     `draws` draws, every `thin`-th. The seed is recorded, and gives the same draws on any number of `cores`.
     `success`, `factors` and `reference` declare the value counted as 1, columns of labels, and their first levels.
+    `coding` gives all factors, or those in a dictionary, "treatment", "sum", "helmert", "difference" or "poly"
+    contrasts, or a matrix. `subset` is a condition on the rows to use, such as "age >= 18".
     `cache` is a folder of fits, or True for the user's own: a fit found there with the same inputs is not run again.
 
     >>> fb = stanglm.fit("Reaction ~ Days + (Days | Subject)", sleepstudy, priors={"b": "normal(0, 20)"}, seed=1)
     >>> round(fb.fixef().loc["Days", "estimate"])
     10
     """
+    refuse_unknown_arguments(fit, unknown)
     spec = Spec.among(locals())
     settings = SamplerSettings(
         seed=new_seed() if seed is None else seed,
@@ -184,7 +191,7 @@ def fit(
         cores=cores,
         progress=progress,
     )
-    table = load_table(data, [formula])
+    table = load_table(data, [formula], subset=subset)
     result, about = run_cached(Task.checked(spec, table, settings, priors), cache, any_seed=seed is None)
     assert isinstance(result, BayesResult)
     arguments = vars(settings) | {"seed": result.seed, "priors": result.priors.given, "cache": cache}

@@ -11,6 +11,7 @@ import pandas as pd
 from stanglm.errors import StanglmError, require_choice
 from stanglm.model.columns import FILE_ROW, as_frame
 from stanglm.model.formula import parse_formula
+from stanglm.model.syntax import parse_expression
 from stanglm.reading.files import read_file
 from stanglm.reading.options import ReadOptions
 
@@ -39,16 +40,21 @@ def read_table(
     return read_file(path, for_formulas([formula] if formula else [], ReadOptions(sep, decimal, missing, sheet)))
 
 
-def for_formulas(formulas: Sequence[str], options: ReadOptions) -> ReadOptions:
+def for_formulas(formulas: Sequence[str], options: ReadOptions, subset: str | None = None) -> ReadOptions:
     parsed = [parse_formula(formula) for formula in formulas]
-    measured = {name for formula in parsed for name in [*formula.outcome_names, *formula.predictor_names]}
+    measured = {name for formula in parsed for name in formula.measured_names}
     names = list(dict.fromkeys([*options.names, *(name for formula in parsed for name in formula.names)]))
+    tested = parse_expression(subset).names if isinstance(subset, str) else []
+    measured |= set(tested) - set(names)
+    names = list(dict.fromkeys([*names, *tested]))
     return replace(options, names=names, labels=[name for name in names if name not in measured])
 
 
-def load_table(data: Any, formulas: Sequence[str], options: ReadOptions | None = None) -> pd.DataFrame:
+def load_table(
+    data: Any, formulas: Sequence[str], options: ReadOptions | None = None, subset: str | None = None
+) -> pd.DataFrame:
     if isinstance(data, str | os.PathLike):
-        return read_file(data, for_formulas(formulas, options or ReadOptions())).rename_axis(FILE_ROW)
+        return read_file(data, for_formulas(formulas, options or ReadOptions(), subset)).rename_axis(FILE_ROW)
     return as_frame(data)
 
 

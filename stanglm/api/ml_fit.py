@@ -5,6 +5,7 @@ from typing import Any
 
 import pandas as pd
 
+from stanglm.api.arguments import refuse_unknown_arguments
 from stanglm.api.base_fit import Fit
 from stanglm.api.caching import run_cached
 from stanglm.api.data import load_table
@@ -89,7 +90,10 @@ def fit_ml(
     success: object = None,
     factors: Sequence[str] = (),
     reference: Mapping[str, object] | None = None,
+    coding: str | Mapping[str, Any] | None = None,
+    subset: str | None = None,
     cache: StrPath | bool | None = None,
+    **unknown: object,
 ) -> MLFit:
     """Fits a multilevel model by maximum likelihood. It needs no Stan.
 
@@ -101,8 +105,9 @@ def fit_ml(
     >>> round(ml.loglik, 2)
     -871.81
     """
+    refuse_unknown_arguments(fit_ml, unknown)
     spec = Spec.among(locals())
-    settings, table = MLSettings(nagq, reml, method), load_table(data, [formula])
+    settings, table = MLSettings(nagq, reml, method), load_table(data, [formula], subset=subset)
     result, about = run_cached(Task.checked(spec, table, settings), cache)
     assert isinstance(result, MLResult)
     warn_if_unsound(result)

@@ -124,6 +124,13 @@ def _add_model(command: argparse.ArgumentParser) -> None:
     model.add_argument("--success", metavar="VALUE", help="the value of a binary response that counts as 1")
     model.add_argument("--factor", dest="factors", action="append", metavar="COLUMN", help="treat it as labels")
     model.add_argument("--reference", action="append", metavar="COLUMN=LEVEL", help="a factor's first level")
+    model.add_argument(
+        "--coding",
+        action="append",
+        metavar="[COLUMN=]NAME",
+        help="treatment, sum, helmert, difference or poly; for one column, also a matrix such as '[[-0.5], [0.5]]'",
+    )
+    model.add_argument("--subset", metavar="CONDITION", help="the rows to use, such as 'age >= 18'")
     _add_reading(command)
 
 

@@ -1,6 +1,7 @@
 """One function for each command. Each takes the options that were given, and returns the exit status."""
 
 import inspect
+import json
 import sys
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -16,8 +17,7 @@ from stanglm.cli import DONE, ENGINE_FAILED, NOT_CONVERGED
 from stanglm.errors import StanglmError
 from stanglm.executors import Workers
 from stanglm.fitting.intervals import Interval
-from stanglm.model.intake import checked_model
-from stanglm.model.priors import resolve_priors
+from stanglm.fitting.tasks import Task
 from stanglm.model.spec import Spec
 from stanglm.notices import notify, showing_bars
 from stanglm.pipeline.study import run_study
@@ -54,7 +54,19 @@ def _read(data: str, formula: str, options: dict[str, Any]) -> pd.DataFrame:
         options["priors"] = _pairs("prior", options["priors"], str.rpartition)
     if "reference" in options:
         options["reference"] = _pairs("reference", options["reference"], str.partition)
-    return load_table(data, [formula], _reading(options))
+    if "coding" in options:
+        options["coding"] = _coding(options["coding"])
+    return load_table(data, [formula], _reading(options), options.get("subset"))
+
+
+def _coding(entries: list[str]) -> str | dict[str, Any]:
+    if len(entries) == 1 and "=" not in entries[0]:
+        return entries[0]
+    pairs = _pairs("coding", entries, str.partition)
+    try:
+        return {name: json.loads(text) if text.startswith(("[", "{")) else text for name, text in pairs.items()}
+    except ValueError:
+        raise StanglmError("--coding takes a matrix as a list of rows, such as 'arm=[[-0.5], [0.5]]'.") from None
 
 
 def fit(
@@ -91,8 +103,9 @@ def code(data: str, formula: str, strategy: str = "plain", out: str | None = Non
     table = _read(data, formula, options)
     priors = options.pop("priors", None)
     settings = SamplerSettings(0, prior_only=options.pop("prior_only", False), strategy=strategy)
-    model = checked_model(Spec(formula, **options), table)
-    program = choose_program(model, resolve_priors(model, priors), settings)
+    task = Task.checked(Spec(formula, **options), table, settings, priors)
+    assert task.priors is not None and isinstance(task.settings, SamplerSettings)
+    program = choose_program(task.model, task.priors, task.settings)
     if out is not None:
         folder = ResultFolder(out)
         if folder.own_files().keys() - set(PROGRAM_FILES):

@@ -12,11 +12,23 @@ from stanglm.engine.engines import engine_version
 from stanglm.errors import StanglmError
 from stanglm.fitting.results import BayesResult, MLResult, Result
 from stanglm.mle.search import MLSettings, check_settings
+from stanglm.model.aliasing import KeepsAliased
+from stanglm.model.distributions import parse_distribution
 from stanglm.model.intake import checked_model
+from stanglm.model.matrices import INTERCEPT
 from stanglm.model.model import Model
 from stanglm.model.priors import Priors, resolve_priors
 from stanglm.model.spec import Spec
 from stanglm.programs.settings import SamplerSettings
+
+
+def _identified_by(priors: Mapping[str, str] | None) -> KeepsAliased:
+    """Which aliased columns these priors can tell apart. The default ones are proper."""
+    given = priors if isinstance(priors, Mapping) else {}
+    slopes = [text for key, text in given.items() if str(key).partition(":")[0] == "b" and key != f"b:{INTERCEPT}"]
+    if any(parse_distribution(text).name == "flat" for text in slopes):
+        return False
+    return "numeric" if "b" in given else True
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,10 +46,17 @@ class Task:
         priors: Mapping[str, str] | None = None,
     ) -> "Task":
         """Raises for wrong input, before any fitting or compiling."""
-        model = checked_model(spec, table)
         if isinstance(settings, MLSettings):
-            check_settings(model, settings)
+            check_settings(model := checked_model(spec, table), settings)
             return cls(model, settings)
+        model = checked_model(spec, table, _identified_by(priors))
+        if not model.fixed.has_full_rank:
+            if settings.strategy not in ("auto", "plain"):
+                raise StanglmError(
+                    f"Only their priors tell some coefficients apart, so the {settings.strategy} strategy "
+                    "cannot fit this model. Use 'auto'."
+                )
+            settings = replace(settings, strategy="plain")
         resolved = resolve_priors(model, priors)
         check_feasible(model, resolved, settings)
         return cls(model, settings, resolved)

@@ -1,96 +1,131 @@
-"""lme4 formulas: a response, fixed terms, offsets and group terms."""
+"""lme4 formulas: a response with its additions, fixed terms, offsets, group terms and ar()."""
 
-import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from formulaic.parser.types import Token
-
 from stanglm.errors import StanglmError
-from stanglm.model.formula_tree import (
-    Node,
-    arguments_of,
-    error_at,
-    first_token,
-    sides_of,
-    symbol_of,
-    tokens_of,
-    variable_of,
-)
-from stanglm.model.syntax import Expression, column_expression
-from stanglm.model.terms import Expansion, GroupTerm, Term, Terms
+from stanglm.model.grammar import Node, parse, tokens_of
+from stanglm.model.syntax import Expression, column_expression, expression_of, printed
+from stanglm.model.terms import Expansion, GroupTerm, Term, Terms, summands, variable_of
+from stanglm.model.vocabulary import require_known_functions
 
-_DOT_OR_QUOTE = re.compile(r"""`[^`]*`|"[^"]*"|'[^']*'|(?<![\w.])\.(?![\w.])""")
+ADDITIONS = ("trials", "weights", "precision", "se")
 
 
 @dataclass(frozen=True)
 class Formula:
     text: str
     response: Expression
-    trials: Expression | None
+    #: What follows the response's bar. Each prints as `trials(n)`, and has the values of `n`.
+    additions: Mapping[str, Expression]
     fixed: Terms
     offsets: Term
     groups: tuple[GroupTerm, ...]
+    #: The time, and the variables whose combinations are the series.
+    autoregression: tuple[Expression, Term] | None
+    #: Variables that are named but in no term, as z in `x + z - z`. A row still needs them.
+    removed: Term
+
+    @property
+    def trials(self) -> Expression | None:
+        return self.additions.get("trials")
 
     @property
     def outcome_names(self) -> list[str]:
-        return _names([self.response, *([self.trials] if self.trials else [])])
+        return _names([self.response, *self.additions.values()])
+
+    @property
+    def predictors(self) -> list[Expression]:
+        """The variables of the fixed terms and of the effects that vary."""
+        terms = [*self.fixed.terms, *(term for group in self.groups for term in group.effects.terms)]
+        return list(dict.fromkeys(variable for term in terms for variable in term))
 
     @property
     def predictor_names(self) -> list[str]:
-        terms = [*self.fixed.terms, *(term for group in self.groups for term in group.effects.terms), self.offsets]
-        return _names([variable for term in terms for variable in term])
+        return _names([*self.predictors, *self.offsets])
 
     @property
     def group_names(self) -> list[str]:
-        return _names([variable for group in self.groups for variable in group.group])
+        series = self.autoregression[1] if self.autoregression else ()
+        return _names([*(variable for group in self.groups for variable in group.group), *series])
+
+    @property
+    def measured_names(self) -> list[str]:
+        """The columns that may hold numbers. The others only label groups."""
+        time = self.autoregression[0].names if self.autoregression else []
+        return list(dict.fromkeys([*self.outcome_names, *self.predictor_names, *time]))
 
     @property
     def names(self) -> list[str]:
-        return list(dict.fromkeys([*self.outcome_names, *self.predictor_names, *self.group_names]))
+        return list(dict.fromkeys([*self.measured_names, *self.group_names, *_names(self.removed)]))
 
 
 def _names(variables: Sequence[Expression]) -> list[str]:
     return list(dict.fromkeys(name for variable in variables for name in variable.names))
 
 
-def parse_formula(text: str, columns: Sequence[str] = ()) -> Formula:
-    """`columns` are what a dot stands for."""
-    left, right = sides_of(text)
-    response, trials = _outcome(left)
-    used = [*response.names, *(trials.names if trials else [])]
-    expansion = Expansion([column_expression(name) for name in columns if name not in used])
+def sides_of(text: str) -> tuple[Node, ...]:
+    if not isinstance(text, str):
+        raise StanglmError(f"The formula must be text, such as 'y ~ x + (1 | g)', not a {type(text).__name__}.")
+    root = parse(text).bare if text.strip() else None
+    if root is None or root.symbol != "~" or len(root.arguments) != 2:
+        raise StanglmError(f"The formula {text!r} needs a response, a tilde and terms, as in y ~ x + (1 | g).")
+    return root.arguments
+
+
+def parse_formula(text: str, columns: Sequence[str] = (), meanings: Mapping[str, str] | None = None) -> Formula:
+    """`columns` are what a dot stands for. `meanings` are those of `Spec`."""
+    meanings = meanings or {}
+    left, right = sides_of(meanings.get(text, text) if meanings else text)
+    response, additions = _outcome(left, meanings)
+    used = _names([response, *additions.values()])
+    expansion = Expansion([column_expression(name) for name in columns if name not in used], meanings)
     fixed = expansion.linear_predictor(right, allow_bars=True)
     if (response,) in fixed.terms:
         raise StanglmError(f"The response {response.text} is also among the predictors.")
+    in_terms = {variable for term in fixed.terms for variable in term}
+    removed = tuple(variable for variable in expansion.appearance if variable not in in_terms)
     offsets = tuple(term[0] for term in fixed.terms if _is_offset(term))
     fixed = Terms(fixed.intercept, tuple(term for term in fixed.terms if not _is_offset(term)))
-    for terms in [fixed, *(group.effects for group in expansion.groups)]:
-        if any(variable.function == "offset" for term in terms.terms for variable in term):
-            raise StanglmError("offset() must stand alone among the fixed terms, as in y ~ x + offset(log(t)).")
-    return Formula(text.strip(), response, trials, fixed, offsets, tuple(expansion.groups))
+    groups = tuple(expansion.groups)
+    formula = Formula(text.strip(), response, additions, fixed, offsets, groups, expansion.autoregression, removed)
+    if any(variable.function == "offset" for variable in formula.predictors):
+        raise StanglmError("offset() must stand alone among the fixed terms, as in y ~ x + offset(log(t)).")
+    return formula
 
 
-def updated_formula(old: Formula, text: str) -> str:
-    """As in R's update(): a dot on either side of the tilde stands for that side of the old formula."""
-    text = f". {text.strip()}" if str(text).strip().startswith("~") else text
-    sides_of(text)
-    old_tilde, tilde = (next(t.source_start or 0 for t in tokens_of(f) if t.token[0] == "~") for f in (old.text, text))
-    left, right = old.text[:old_tilde].strip(), old.text[old_tilde + 1 :].strip()
-    for start in reversed([match.start() for match in _DOT_OR_QUOTE.finditer(text) if match[0] == "."]):
-        stands_alone = re.match(r"~\s*\.\s*($|[+-])", text[tilde:]) and not text[tilde + 1 : start].strip()
-        text = text[:start] + (left if start < tilde else right if stands_alone else f"({right})") + text[start + 1 :]
-    return text
+def parse_predictor(text: str) -> Terms:
+    """A one-sided formula of fixed terms, such as "~ mined"."""
+    root = parse(text).bare if isinstance(text, str) and text.strip() else None
+    if root is None or root.symbol != "~" or len(root.arguments) != 1:
+        raise StanglmError(f"{text!r} must be a tilde and terms with no response, such as '~ x' or '~ 1'.")
+    if any((token.symbol, token.value) == ("name", ".") for token in tokens_of(text)):
+        raise StanglmError(f"A dot has no meaning in {text!r}. Name the terms.")
+    expansion = Expansion([], {})
+    terms = expansion.linear_predictor(root.arguments[0], allow_bars=True)
+    if expansion.groups or expansion.autoregression:
+        raise StanglmError(f"{text!r} can have only fixed terms: group terms and ar() belong to the main formula.")
+    if any(variable.function == "offset" for term in terms.terms for variable in term):
+        raise StanglmError(f"{text!r} cannot have an offset: only the main formula's mean takes one.")
+    if not terms.intercept and not terms.terms:
+        raise StanglmError(f"{text!r} has neither an intercept nor a term.")
+    return terms
 
 
-def _outcome(node: Node) -> tuple[Expression, Expression | None]:
-    if isinstance(node, Token):
-        return variable_of(node), None
-    if symbol_of(node) == "|":
-        response, trials = arguments_of(node)
-        if isinstance(response, Token) and isinstance(trials, Token) and variable_of(trials).function == "trials":
-            return variable_of(response), variable_of(trials)
-    raise error_at(first_token(node), "The response must be y, I(arithmetic), cbind(yes, no) or yes | trials(n)")
+def _outcome(node: Node, meanings: Mapping[str, str]) -> tuple[Expression, dict[str, Expression]]:
+    inner = node.bare
+    if inner.symbol != "|" or (inner is not node and inner.arguments[1].function not in ADDITIONS):
+        return variable_of(node, meanings), {}
+    additions: dict[str, Expression] = {}
+    for added, call in summands(inner.arguments[1]):
+        kind = call.function or ""
+        if not added or kind not in ADDITIONS or len(call.arguments) != 1 or call.arguments[0].symbol == "=":
+            raise call.error("After the response's bar come trials(n), weights(w), precision(w) or se(s), joined by +")
+        if kind in additions:
+            raise call.error(f"{kind}() is given twice")
+        require_known_functions(values := expression_of(call.arguments[0], meanings))
+        additions[kind] = Expression(printed(call), values.tree)
+    return variable_of(inner.arguments[0], meanings), additions
 
 
 def _is_offset(term: Term) -> bool:

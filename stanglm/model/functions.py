@@ -1,4 +1,4 @@
-"""The R functions that a formula may call. Nothing else can run."""
+"""The functions of numbers that a formula may call."""
 
 from collections.abc import Callable
 from functools import partial, reduce
@@ -6,15 +6,16 @@ from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
-from formulaic.transforms import basis_spline, poly, scale
+from formulaic.transforms import poly, scale
+from scipy import special
 
 from stanglm.arrays import Array
 from stanglm.errors import StanglmError, listing, require_whole
-from stanglm.model import limits
-from stanglm.model.columns import as_labels, label_of, with_reference
 
 #: An array of numbers or logicals, or a pandas Categorical of labels.
 Values: TypeAlias = Any
+Learnt: TypeAlias = dict[str, Any]
+_LONGEST_SEQUENCE = 100_000
 
 
 def as_numbers(value: Any) -> Array:
@@ -24,67 +25,84 @@ def as_numbers(value: Any) -> Array:
     return np.asarray(value, dtype=np.float64)
 
 
-def _whole(name: str, value: Any, most: int) -> int:
+def whole(name: str, value: Any, most: int) -> int:
     require_whole(name, int(value) if float(value).is_integer() else value, 1, most)
     return int(value)
 
 
-def _scale(state: dict[str, Any], x: Any, /, center: Any = True, scale_by: Any = True) -> Array:
+def _scale(state: Learnt, x: Any, center: Any = True, scale_by: Any = True, ddof: Any = 1) -> Array:
     values = as_numbers(x)
     if not state and scale_by is True and np.any(np.ptp(values, axis=0) == 0):
         raise StanglmError("a constant cannot be scaled")
-    return scale(values, center, scale_by, _state=state)
+    return scale(values, center, scale_by, ddof, _state=state)
 
 
-def _poly(state: dict[str, Any], x: Any, /, degree: Any = 1, raw: bool = False) -> Array:
-    values, degree = as_numbers(x).reshape(len(x)), _whole("the degree", degree, 30)
+def _poly(state: Learnt, x: Any, degree: Any = 1, raw: bool = False) -> Array:
+    if np.ndim(degree):
+        raise StanglmError("it takes one variable; for two, write poly(x, 2) * poly(z, 2)")
+    values, degree = as_numbers(x).reshape(len(x)), whole("the degree", degree, 30)
     if not state and not raw and len(np.unique(values)) <= degree:
         raise StanglmError("the degree must be less than the number of distinct values")
     return np.asarray(poly(values, degree, raw=raw, _state=state))
 
 
-def _bs(state: dict[str, Any], x: Any, /, df: Any = None, knots: Any = None, degree: Any = 3, **options: Any) -> Array:
-    values = as_numbers(x).reshape(len(x))
-    low, high = options.pop("Boundary.knots", (None, None))
-    has_intercept = options.pop("intercept", False)
-    if options:
-        raise StanglmError(f"it takes no argument {listing(options)}")
-    df = None if df is None else _whole("df", df, limits.FIXED_COLUMNS)
-    knots = None if knots is None else np.sort(np.ravel(knots))
-    degree = _whole("the degree", degree, 30)
-    basis = basis_spline(values, df, knots, degree, has_intercept, low, high, "extend", _state=state)
-    return np.column_stack(list(basis.values()))
+def present(x: Any) -> Array:
+    values = as_numbers(x)
+    return values[~np.isnan(values)]
 
 
-def _summary(statistic: Callable[[Array], Any], state: dict[str, Any], x: Any, /, **options: Any) -> float:
-    if set(options) - {"na.rm"}:
-        raise StanglmError(f"it takes no argument {listing(options)}")
+def _summary(statistic: Callable[[Array], Any], state: Learnt, x: Any, *, na_rm: bool = True) -> float:
     if not state:
-        state["value"] = float(statistic(as_numbers(x)))
+        state["value"] = float(statistic(present(x)))
     return state["value"]
 
 
-def as_factor(x: Any, levels: Any = None) -> pd.Categorical:
-    labels = as_labels(x if isinstance(x, pd.Categorical) else np.ravel(x))
-    if levels is None:
-        return labels
-    wanted = [label_of(level) for level in np.ravel(levels).tolist()]
-    if left_out := [label for label in labels.categories if label not in wanted]:
-        raise StanglmError(f"its levels leave out {listing(left_out)}")
-    return as_labels(labels.set_categories(wanted))
+def _quantile(state: Learnt, x: Any, probs: Any = (0, 0.25, 0.5, 0.75, 1), na_rm: bool = True) -> Array:
+    if not state:
+        state["value"] = np.quantile(present(x), as_numbers(probs))
+    return state["value"]
 
 
-def _relevel(state: dict[str, Any], x: Any, /, ref: Any) -> pd.Categorical:
-    # New rows are matched to the fitted levels by label, and need not include the reference.
-    labels = as_factor(x) if state else with_reference(as_factor(x), ref)
-    state["is_fitted"] = True
-    return labels
+def _round(x: Any, digits: Any = 0) -> Array:
+    """To the nearer of the two candidates as they are stored, and at a tie to the even one."""
+    values, unit = as_numbers(x), 10.0 ** np.floor(as_numbers(digits) + 0.5)
+    steps = np.floor(values * unit)
+    below, above = (np.where(unit < 1, n * np.rint(1 / unit), n / unit) for n in (steps, np.ceil(values * unit)))
+    down, up = values - below, above - values
+    nearest = np.where((down < up) | ((down == up) & (steps % 2 == 0)), below, above)
+    return np.where(np.abs(values * unit) < 1e15, nearest, values)
 
 
-def _ifelse(test: Any, yes: Any, no: Any) -> Values:
-    if isinstance(yes, pd.Categorical | str) or isinstance(no, pd.Categorical | str):
-        return as_labels(np.where(as_numbers(test), np.asarray(yes, dtype=object), np.asarray(no, dtype=object)))
-    return np.where(as_numbers(test), yes, no)
+def _signif(x: Any, digits: Any = 6) -> Array:
+    values = as_numbers(x)
+    places = np.maximum(np.rint(digits), 1) - 1 - np.floor(np.log10(np.where(values == 0, 1, np.abs(values))))
+    up, down = 10.0 ** np.maximum(places, 0), 10.0 ** np.maximum(-places, 0)
+    return np.rint(values * up / down) / up * down
+
+
+def _log(x: Any, base: Any = np.e) -> Array:
+    """A quotient of logarithms would put log(1000, 10) just below 3."""
+    values, base = as_numbers(x), as_numbers(base)
+    if base.ndim == 0 and base in (2, 10):
+        return np.log2(values) if base == 2 else np.log10(values)
+    return np.log(values) / np.log(base)
+
+
+def sequence(from_: Any = 1, to: Any = 1, by: Any = None, length_out: Any = None, length: Any = None) -> Array:
+    if np.ndim(start := from_) or np.ndim(to):
+        raise StanglmError("a range needs one number at each end; for a product, write *")
+    if count := length_out or length:
+        steps = np.arange(whole("the length", count, _LONGEST_SEQUENCE))
+        return np.linspace(start, to, len(steps)) if by is None else start + by * steps
+    by = np.copysign(1, to - start) if by is None else by
+    count = np.floor(np.divide(to - start, by) + 1e-10) + 1
+    return start + by * np.arange(whole("the length", count, _LONGEST_SEQUENCE))
+
+
+def _joined(*values: Any) -> Array:
+    parts = [np.ravel(np.asarray(value, dtype=object)) for value in values]
+    joined = np.concatenate(parts) if parts else np.empty(0)
+    return joined if any(isinstance(value, str) for value in joined) else joined.astype(float)
 
 
 def _parallel(choose: Callable[[Array, Array], Array], *values: Any) -> Array:
@@ -95,27 +113,59 @@ def _numeric(function: Callable[..., Any]) -> Callable[..., Array]:
     return lambda x: function(as_numbers(x))
 
 
-FUNCTIONS: dict[str, Callable[..., Any]] = {
-    **{name: _numeric(getattr(np, name)) for name in ("exp", "log2", "log10", "log1p", "sqrt", "abs", "sin", "cos")},
-    **{name: lambda x: x for name in ("I", "offset", "trials")},
-    **dict.fromkeys(("factor", "as.factor"), as_factor),
-    **dict.fromkeys(("as.numeric", "as.double"), as_numbers),
-    "floor": _numeric(np.floor),
-    "ceiling": _numeric(np.ceil),
-    "round": lambda x, digits=0: np.round(as_numbers(x), int(digits)),
-    "log": lambda x, base=np.e: np.log(as_numbers(x)) / np.log(base),
+def _arithmetic(function: Callable[..., Any]) -> Callable[..., Array]:
+    return lambda x, y: function(as_numbers(x), as_numbers(y))
+
+
+_NAMED_AS_IN_NUMPY = "exp expm1 log2 log10 log1p sqrt abs sign floor trunc sin cos tan sinh cosh tanh square"
+_OF_ONE_NUMBER: dict[str, Callable[..., Any]] = {
+    **{name: getattr(np, name) for name in _NAMED_AS_IN_NUMPY.split()},
+    **{f"a{name}": getattr(np, f"arc{name}") for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")},
+    "ceiling": np.ceil,
+    "gamma": special.gamma,
+    "lgamma": special.gammaln,
+    "factorial": lambda x: special.gamma(x + 1),
+    "lfactorial": lambda x: special.gammaln(x + 1),
+    "sinpi": lambda x: np.sin(np.pi * x),
+    "cospi": lambda x: np.cos(np.pi * x),
+    "as.logical": lambda x: x != 0,
+}
+PLAIN: dict[str, Callable[..., Any]] = {
+    **dict.fromkeys(("I", "offset", "identity"), lambda x: x),
+    "log": _log,
+    **{name: _numeric(function) for name, function in _OF_ONE_NUMBER.items()},
+    "atan2": _arithmetic(np.arctan2),
+    "power": _arithmetic(np.power),
+    "xor": _arithmetic(np.logical_xor),
+    "round": _round,
+    "signif": _signif,
+    "qlogis": lambda p, location=0, scale=1: location + scale * special.logit(as_numbers(p)),
+    "plogis": lambda q, location=0, scale=1: special.expit((as_numbers(q) - location) / scale),
+    "qnorm": lambda p, mean=0, sd=1: mean + sd * special.ndtri(as_numbers(p)),
+    "pnorm": lambda q, mean=0, sd=1: special.ndtr((as_numbers(q) - mean) / sd),
+    "dnorm": lambda x, mean=0, sd=1: np.exp(-(((as_numbers(x) - mean) / sd) ** 2) / 2) / sd / np.sqrt(2 * np.pi),
     "pmin": partial(_parallel, np.minimum),
     "pmax": partial(_parallel, np.maximum),
-    "ifelse": _ifelse,
-    "c": lambda *values: np.array(values, dtype=object if any(isinstance(v, str) for v in values) else float),
+    "c": _joined,
+    "seq": sequence,
     "cbind": lambda *values: np.column_stack(np.broadcast_arrays(*map(as_numbers, values))),
 }
-# These remember what they learnt from the fitted rows, and replay it on new ones.
+SUMMARIES: dict[str, Callable[[Array], Any]] = {
+    **{name: getattr(np, name) for name in ("mean", "median", "min", "max", "sum")},
+    "sd": partial(np.std, ddof=1),
+    "var": partial(np.var, ddof=1),
+    "np.std": np.std,
+    "np.var": np.var,
+    "IQR": lambda x: np.ptp(np.quantile(x, [0.25, 0.75])),
+    "mad": lambda x: 1.4826 * np.median(np.abs(x - np.median(x))),
+    "length": len,
+}
 STATEFUL: dict[str, Callable[..., Any]] = {
     "scale": lambda state, x, center=True, scale=True: _scale(state, x, center, scale),
+    "center": lambda state, x: _scale(state, x, True, False),
+    "standardize": lambda state, x, center=True, rescale=True, ddof=0: _scale(state, x, center, rescale, ddof),
     "poly": _poly,
-    "bs": _bs,
-    "relevel": _relevel,
-    **{name: partial(_summary, getattr(np, name)) for name in ("mean", "median", "min", "max")},
-    "sd": partial(_summary, partial(np.std, ddof=1)),
+    "quantile": _quantile,
+    "range": lambda state, x, na_rm=True: _quantile(state, x, (0, 1)),
+    **{name: partial(_summary, statistic) for name, statistic in SUMMARIES.items()},
 }

@@ -8,6 +8,7 @@ import pandas as pd
 from pandas.api import types
 
 from stanglm.errors import StanglmError
+from stanglm.model.aliasing import KeepsAliased
 from stanglm.model.columns import refuse_spreadsheet_errors, row_name
 from stanglm.model.formula import Formula, parse_formula
 from stanglm.model.model import Model, build_model, formula_columns
@@ -19,13 +20,13 @@ _QUOTED = re.compile(r"""`[^`]*`|"[^"]*"|'[^']*'""")
 _SHOWN_PAIRS = 3
 
 
-def checked_model(spec: Spec, table: pd.DataFrame) -> Model:
+def checked_model(spec: Spec, table: pd.DataFrame, keeps_aliased: KeepsAliased = False) -> Model:
     formula = parse_formula(spec.formula, list(table.columns))
     columns = formula_columns(table, formula.names)
     for name, strays in table.attrs.get(STRAY_CODES, {}).items():
         if name in columns and _is_measurement(spec, formula, columns[name]):
             _refuse_stray_codes(columns[name], strays)
-    model = build_model(_with_composed_labels(spec), _with_composed_columns(table, columns))
+    model = build_model(_with_composed_labels(spec), _with_composed_columns(table, columns), keeps_aliased)
     # A binary response is already read without regard to case.
     binary = model.formula.response.names if model.success is not None and not model.formula.response.function else []
     for name, column in model.frame.items():

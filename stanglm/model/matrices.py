@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import product
 
 import numpy as np
@@ -11,13 +11,14 @@ import pandas as pd
 from stanglm.arrays import Array, slices
 from stanglm.errors import StanglmError, listing
 from stanglm.model import limits
+from stanglm.model.aliasing import KeepsAliased, independent_columns, null_directions
+from stanglm.model.codings import contrast_matrix
 from stanglm.model.columns import as_labels, row_name
 from stanglm.model.expressions import Evaluator
 from stanglm.model.syntax import Expression
 from stanglm.model.terms import Terms
 
 INTERCEPT = "(Intercept)"
-ALIAS_TOLERANCE = 1e-7
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,8 @@ class Coding:
     variable: Expression
     levels: tuple[str, ...] | None
     suffixes: tuple[str, ...]
+    #: A row for each level. None where the columns mark the last levels, one each.
+    contrasts: Array | None = field(default=None, compare=False)
 
     def columns(self, evaluate: Evaluator) -> Array:
         values = evaluate(self.variable)
@@ -44,6 +47,8 @@ class Coding:
                 f"{self.variable.text} is {labels[row]!r} in {row_name(evaluate.frame.index, row)}, "
                 f"but the model was fitted to the levels {listing(self.levels)}."
             )
+        if self.contrasts is not None:
+            return self.contrasts[codes]
         return codes[:, None] == np.arange(len(self.levels) - len(self.suffixes), len(self.levels))
 
 
@@ -54,6 +59,10 @@ class Encoding:
     terms: tuple[tuple[Coding, ...], ...]
     all_names: tuple[str, ...]
     kept: tuple[int, ...]
+    #: For each dropped column, a combination of all columns that is zero in the fitted rows. None skips `excess`.
+    null_directions: Array | None = field(default=None, compare=False)
+    #: False if aliased columns were kept, for their priors to tell apart.
+    has_full_rank: bool = True
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -78,6 +87,19 @@ class Encoding:
         return marks[list(self.kept)]
 
     def matrix(self, evaluate: Evaluator) -> Array:
+        matrix = self._all_columns(evaluate)
+        return matrix if len(self.kept) == len(self.all_names) else matrix[:, self.kept]
+
+    def excess(self, evaluate: Evaluator) -> Array:
+        """Each row's dropped columns, less what its kept ones imply for them.
+
+        A weighted sum of rows is estimable if and only if the same sum of these is within about 1e-6 of zero.
+        """
+        if self.null_directions is None:
+            return np.zeros((len(evaluate.frame), 0))
+        return self._all_columns(evaluate) @ self.null_directions
+
+    def _all_columns(self, evaluate: Evaluator) -> Array:
         rows = len(evaluate.frame)
         matrix = np.empty((rows, len(self.all_names)), order="F")
         for term, columns in zip(self.terms, self.term_columns):
@@ -85,10 +107,12 @@ class Encoding:
             for coding in term:
                 block = (coding.columns(evaluate)[:, :, None] * block[:, None, :]).reshape(rows, -1)
             matrix[:, columns] = block
-        return matrix if len(self.kept) == len(self.all_names) else matrix[:, self.kept]
+        return matrix
 
 
-def encode(terms: Terms, evaluate: Evaluator, what: str, most_columns: int) -> tuple[Encoding, Array]:
+def encode(
+    terms: Terms, evaluate: Evaluator, what: str, most_columns: int, keeps_aliased: KeepsAliased = False
+) -> tuple[Encoding, Array]:
     coded: list[tuple[Coding, ...]] = [()] if terms.intercept else []
     spans_constant = terms.intercept
     for position, term in enumerate(terms.terms):
@@ -105,14 +129,38 @@ def encode(terms: Terms, evaluate: Evaluator, what: str, most_columns: int) -> t
     limits.check("cells in the design matrix", width * len(evaluate.frame), limits.DESIGN_CELLS)
     encoding = Encoding(tuple(coded), _column_names(coded), tuple(range(width)))
     matrix = encoding.matrix(evaluate)
-    kept = _independent_columns(matrix, encoding.constant_columns)
-    return replace(encoding, kept=kept), matrix if len(kept) == width else matrix[:, kept]
+    independent = independent_columns(matrix, encoding.constant_columns)
+    if len(independent) == width:
+        return encoding, matrix
+    kept = tuple(sorted({*independent, *_left_to_priors(encoding, matrix, keeps_aliased)}))
+    dropped, units = np.setdiff1d(range(width), kept), _numeric_sizes(encoding, evaluate)
+    directions = null_directions(matrix, encoding.constant_columns, independent, dropped, units)
+    return replace(encoding, kept=kept, null_directions=directions, has_full_rank=kept == independent), matrix[:, kept]
+
+
+def _left_to_priors(encoding: Encoding, matrix: Array, keeps_aliased: KeepsAliased) -> list[int]:
+    may_stay = np.full(matrix.shape[1], bool(keeps_aliased) and matrix.shape[1] > len(matrix))
+    for term, columns in zip(encoding.terms, encoding.term_columns):
+        may_stay[columns] |= keeps_aliased == "numeric" and all(coding.levels is None for coding in term)
+    return np.flatnonzero(may_stay & (np.ptp(matrix, axis=0) > 1e-13 * np.abs(matrix).max(axis=0))).tolist()
+
+
+def _numeric_sizes(encoding: Encoding, evaluate: Evaluator) -> Array:
+    """How large each column can be, judged by its term's numeric variables alone."""
+    sizes = np.ones(len(encoding.all_names))
+    for term, columns in zip(encoding.terms, encoding.term_columns):
+        sizes[columns] = math.prod(np.abs(c.columns(evaluate)).max() or 1 for c in term if c.levels is None)
+    return sizes
 
 
 def _coding(variable: Expression, evaluate: Evaluator, has_reference: bool) -> Coding:
     values = evaluate(variable)
     if isinstance(values, pd.Categorical) or values.dtype == bool:
         levels = tuple(as_labels(values).categories)
+        if has_reference and len(levels) > 1 and (coding := evaluate.coding_of(variable)) not in (None, "treatment"):
+            limits.check(f"levels of {variable.text} to code", len(levels), limits.FIXED_COLUMNS)
+            contrasts, suffixes = contrast_matrix(coding, levels, variable.text)
+            return Coding(variable, levels, suffixes, contrasts)
         # A factor with one level keeps its column, to be dropped and named as aliased.
         return Coding(variable, levels, levels[1:] if has_reference and len(levels) > 1 else levels)
     return Coding(variable, None, ("",) if values.ndim == 1 else tuple(str(k + 1) for k in range(values.shape[1])))
@@ -133,23 +181,3 @@ def _column_names(terms: list[tuple[Coding, ...]]) -> tuple[str, ...]:
     if len(set(names)) < len(names):
         raise StanglmError(f"Two columns would be named {Counter(names).most_common(1)[0][0]!r}. Rename a level.")
     return tuple(names)
-
-
-def _independent_columns(matrix: Array, is_constant: Array) -> tuple[int, ...]:
-    """Keeps each column that the kept ones before it do not span."""
-    if not matrix.size:
-        return ()
-    # Without centring, a time stamp would pass for a multiple of the intercept.
-    centred = matrix - np.where(is_constant, 0, matrix.mean(axis=0)) if is_constant[0] else matrix
-    rounding = 1e-13 * np.linalg.norm(matrix, axis=0)
-    triangle = np.asarray(np.linalg.qr(centred, mode="r"))
-    basis = np.empty((len(triangle), matrix.shape[1]), order="F")
-    kept: list[int] = []
-    for position, column in enumerate(triangle.T):
-        spanned, residual = basis[:, : len(kept)], column
-        for _ in range(2):
-            residual = residual - spanned @ (residual @ spanned)
-        if (size := np.linalg.norm(residual)) > ALIAS_TOLERANCE * np.linalg.norm(column) + rounding[position]:
-            basis[:, len(kept)] = residual / size
-            kept.append(position)
-    return tuple(kept)

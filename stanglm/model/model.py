@@ -1,6 +1,6 @@
 """The frozen `Model` that both fitters start from."""
 
-import re
+import ast
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
@@ -10,14 +10,22 @@ import pandas as pd
 from stanglm.arrays import Array, weighted_moments
 from stanglm.errors import StanglmError, unknown
 from stanglm.model import limits
+from stanglm.model.aliasing import KeepsAliased
 from stanglm.model.columns import as_labels, refuse_accidental_factor, select_columns, with_reference
 from stanglm.model.expressions import OVERRIDABLE_CONSTANTS, Evaluator, State
+from stanglm.model.factors import CONVERSIONS, DECLARING
 from stanglm.model.families import Family
 from stanglm.model.formula import Formula, parse_formula
 from stanglm.model.groups import Grouping, build_groupings
+from stanglm.model.level_codes import CODES, level_codes, spells_numbers
 from stanglm.model.matrices import Encoding, encode
 from stanglm.model.response import choose_family, read_response
 from stanglm.model.spec import Spec
+from stanglm.model.subsets import chosen_rows
+from stanglm.model.syntax import Expression, parse_expression
+
+#: The key in a frame's `attrs` that marks a saved fit's rows. It holds the subset and the factors that they met.
+SAVED_ROWS = "saved_rows"
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +47,9 @@ class Model:
     groups: tuple[Grouping, ...]
     #: What scale(), poly() and the like learnt from these rows.
     state: State
+    #: How many rows `subset` left out.
+    excluded_rows: int = 0
+    keeps_aliased: KeepsAliased = False
 
     @property
     def nobs(self) -> int:
@@ -46,7 +57,8 @@ class Model:
 
     @property
     def dropped_rows(self) -> int:
-        return len(self.is_used) - self.nobs
+        """For missing values, or for having no trials."""
+        return len(self.is_used) - self.nobs - self.excluded_rows
 
     @property
     def aliased(self) -> list[str]:
@@ -84,27 +96,27 @@ def formula_columns(table: pd.DataFrame, names: Iterable[str]) -> pd.DataFrame:
     return columns[[name for name in table.columns if name in columns]]
 
 
-def build_model(spec: Spec, table: pd.DataFrame) -> Model:
-    parsed = parse_formula(spec.formula, list(table.columns))
-    columns = formula_columns(table, parsed.names)
-    for name in spec.declared_factors:
-        if name not in table:
-            raise unknown("column", name, table.columns)
-        if name in columns:
-            columns[name] = as_labels(columns[name])
-            if spec.reference and name in spec.reference:
-                columns[name] = with_reference(columns[name].array, spec.reference[name], f"level of {name} called")
-    is_used = columns.notna().all(axis=1).to_numpy(copy=True)
-    evaluate = _evaluator(columns, is_used)
-    _refuse_accidental_factors(parsed, columns)
+def build_model(spec: Spec, table: pd.DataFrame, keeps_aliased: KeepsAliased = False) -> Model:
+    parsed = parse_formula(spec.formula, list(table.columns), spec.meanings)
+    if unfitted := [*(name for name in parsed.additions if name != "trials"), *["ar"] * bool(parsed.autoregression)]:
+        raise StanglmError(f"A model with {unfitted[0]}() cannot be fitted yet.")
+    columns, is_chosen = _declared_columns(spec, parsed, table), _subset_rows(spec, table)
+    is_used = columns.notna().all(axis=1).to_numpy() & is_chosen
+    if not is_used.any():
+        gaps = ", ".join(f"{name} lacks {count:,}" for name, count in columns[is_chosen].isna().sum().items() if count)
+        raise StanglmError(f"None of the {is_chosen.sum():,} rows can be used{f': {gaps}' if gaps else ''}.")
+    evaluate = Evaluator(columns if is_used.all() else columns[is_used], {}, spec.coding)
+    _refuse_accidental_factors(parsed, columns if is_chosen.all() else columns[is_chosen])
     chosen = choose_family(parsed, evaluate, spec.family, spec.link)
     response = read_response(parsed, evaluate, chosen, spec.success)
     if not response.trials.all():
         # A row of no trials is not among the expanded rows either.
         is_used[is_used] = response.trials > 0
-        evaluate = _evaluator(columns, is_used)
+        if not is_used.any():
+            raise StanglmError(f"None of the {is_chosen.sum():,} rows can be used: they have no trials.")
+        evaluate = Evaluator(columns[is_used], {}, spec.coding)
         response = read_response(parsed, evaluate, chosen, spec.success)
-    fixed, X = encode(parsed.fixed, evaluate, "fixed columns", limits.FIXED_COLUMNS)
+    fixed, X = encode(parsed.fixed, evaluate, "fixed columns", limits.FIXED_COLUMNS, keeps_aliased)
     model = Model(
         spec=spec,
         formula=parsed,
@@ -120,6 +132,8 @@ def build_model(spec: Spec, table: pd.DataFrame) -> Model:
         fixed=fixed,
         groups=build_groupings(parsed.groups, evaluate),
         state=evaluate.state,
+        excluded_rows=int((~is_chosen).sum()),
+        keeps_aliased=keeps_aliased,
     )
     _refuse_degenerate(model)
     return model
@@ -129,20 +143,63 @@ def total_offset(formula: Formula, evaluate: Evaluator) -> Array:
     return sum(map(evaluate.numbers, formula.offsets), np.zeros(len(evaluate.frame)))
 
 
-def _evaluator(columns: pd.DataFrame, is_used: Array) -> Evaluator:
-    if not is_used.any():
-        gaps = ", ".join(f"{name} lacks {count:,}" for name, count in columns.isna().sum().items() if count)
-        raise StanglmError(f"None of the {len(columns):,} rows can be used{f': {gaps}' if gaps else ''}.")
-    return Evaluator(columns if is_used.all() else columns[is_used], {})
+def _declared_columns(spec: Spec, formula: Formula, table: pd.DataFrame) -> pd.DataFrame:
+    columns = formula_columns(table, formula.names)
+    # A saved fit lacks the declared columns that it did not use, and `coding` may name a call such as factor(x).
+    elsewhere = [*table.attrs.get(SAVED_ROWS, {}).get("factors", ())]
+    elsewhere += [v.text for v in formula.predictors if isinstance(spec.coding, dict) and v.text in spec.coding]
+    for name in spec.declared_factors:
+        if name not in table and name not in elsewhere:
+            raise unknown("column", name, table.columns)
+        if name in columns:
+            columns[name] = as_labels(columns[name])
+            if spec.reference and name in spec.reference:
+                columns[name] = with_reference(columns[name].array, spec.reference[name], f"level of {name} called")
+    variables = [formula.response, *formula.additions.values(), *formula.predictors, *formula.offsets]
+    variables += formula.autoregression[:1] if formula.autoregression else ()
+    columns.attrs = {CODES: level_codes(table, columns, variables)}
+    return columns
+
+
+def _subset_rows(spec: Spec, table: pd.DataFrame) -> Array:
+    applied = table.attrs.get(SAVED_ROWS, {}).get("subset")
+    if applied is not None and spec.subset != applied:
+        raise StanglmError(
+            f"A saved fit holds only the rows where {applied}. To change its subset, give the data again."
+        )
+    if spec.subset is None or applied is not None:
+        return np.ones(len(table), dtype=bool)
+    condition = parse_expression(spec.subset)
+    columns = formula_columns(table, dict.fromkeys(condition.names))
+    columns.attrs = {CODES: level_codes(table, columns, [condition])}
+    return chosen_rows(condition, columns)
 
 
 def _refuse_accidental_factors(formula: Formula, frame: pd.DataFrame) -> None:
-    predictors = [formula.fixed, *(group.effects for group in formula.groups)]
-    for variable in dict.fromkeys([formula.response, *(v for terms in predictors for t in terms.terms for v in t)]):
-        # Text is meant where it is declared a factor or compared with a label.
-        if not re.search(r'factor\(|relevel\(|"', variable.text):
-            for name in frame.columns.intersection(variable.names):
-                refuse_accidental_factor(frame[name])
+    for variable in [formula.response, *formula.predictors]:
+        for name in frame.columns.intersection(_measured(variable, frame)):
+            refuse_accidental_factor(frame[name])
+
+
+def _measured(variable: Expression, frame: pd.DataFrame) -> list[str]:
+    """Text is meant where it is declared a factor, compared with a label, converted, or names the groups of ave()."""
+    names = variable.names
+    for node in ast.walk(variable.tree):
+        match node:
+            case ast.Call(ast.Name(function)) if function in (*DECLARING, "interaction", "paste", "paste0"):
+                return []
+            case ast.Compare() if any(
+                isinstance(part, ast.Constant) and type(part.value) is str for part in ast.walk(node)
+            ):
+                return []
+            case ast.Call(ast.Name("ifelse")) if '"' in variable.text:
+                return []
+            case ast.Call(ast.Name("ave"), [_, *groups]):
+                names = [name for name in names if not any(name in Expression("", group).names for group in groups)]
+            case ast.Call(ast.Name(function), [ast.Name(name)]) if function in CONVERSIONS and name in frame:
+                if frame[name].dtype.kind not in "ifb" and spells_numbers(frame[name]):
+                    names = [other for other in names if other != name]
+    return names
 
 
 def _refuse_degenerate(model: Model) -> None:

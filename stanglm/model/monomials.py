@@ -6,11 +6,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import product
 
+from stanglm.model.functions import SUMMARIES
 from stanglm.model.matrices import Coding, Encoding
 
 # These only move the origin or change the unit of their first argument.
 _AFFINE = ("I", "scale", "center", "standardize", "as.numeric", "as.double")
-_SUMMARIES = ("mean", "median", "min", "max", "sd", "var", "sum", "IQR", "mad", "quantile")
 
 
 @dataclass(frozen=True)
@@ -58,6 +58,10 @@ def _degrees(node: ast.expr) -> Counter[str]:
             return _degrees(operand)
         case ast.Call(ast.Name(name), [x, *_]) if name in (*_AFFINE, "poly"):
             return _degrees(x)
+        case ast.Call(ast.Name("square"), [x]):
+            return _power(_degrees(x), 2)
+        case ast.Call(ast.Name("power"), [x, exponent]):
+            return _degrees(ast.BinOp(x, ast.Pow(), exponent))
         case ast.BinOp(left, ast.Mult(), right):
             return _degrees(left) + _degrees(right)
         case ast.BinOp(left, ast.Div(), right) if _is_constant(right):
@@ -77,7 +81,7 @@ def _is_constant(node: ast.expr) -> bool:
         case ast.Constant() | ast.Name("pi"):
             return True
         case ast.Call(ast.Name(name), arguments):
-            return name in _SUMMARIES or (bool(arguments) and all(map(_is_constant, arguments)))
+            return name in (*SUMMARIES, "quantile") or (bool(arguments) and all(map(_is_constant, arguments)))
         case ast.UnaryOp(_, operand):
             return _is_constant(operand)
         case ast.BinOp(left, _, right):

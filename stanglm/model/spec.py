@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, fields
 from typing import Any
 
 from stanglm.errors import StanglmError
+from stanglm.model.codings import plain_coding
 from stanglm.model.columns import label_of
 
 
@@ -18,7 +19,10 @@ class Spec:
     success: Any = None
     factors: Sequence[str] = ()
     reference: Mapping[str, Any] | None = None
+    coding: str | Mapping[str, Any] | None = None
+    subset: str | None = None
     #: For a fit from an earlier release: the variables that it read differently, each as it would be written today.
+    #: The whole formula is a key too, if its terms were grouped differently.
     meanings: Mapping[str, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -26,7 +30,10 @@ class Spec:
             raise StanglmError("reference must be a dictionary from column to level, such as {'arm': 'placebo'}.")
         if not isinstance(self.factors, Iterable | None):
             raise StanglmError("factors must be a list of columns, such as ['dose'].")
+        if not isinstance(self.subset, str | None):
+            raise StanglmError("subset must be a condition in text, such as 'age >= 18 & !is.na(bmi)'.")
         plain = {
+            "coding": plain_coding(self.coding),
             "success": None if self.success is None else label_of(self.success),
             "factors": (self.factors,) if isinstance(self.factors, str) else tuple(self.factors or ()),
             "reference": {name: label_of(level) for name, level in (self.reference or {}).items()},
@@ -46,4 +53,5 @@ class Spec:
 
     @property
     def declared_factors(self) -> list[str]:
-        return [*self.factors, *(self.reference or {})]
+        coded = self.coding if isinstance(self.coding, Mapping) else ()
+        return [*self.factors, *(self.reference or {}), *coded]

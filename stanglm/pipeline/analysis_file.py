@@ -9,6 +9,7 @@ from typing import Any
 
 import pandas as pd
 
+from stanglm.api.arguments import refuse_unknown
 from stanglm.api.data import load_table
 from stanglm.errors import StanglmError, counted, require_choice
 from stanglm.fitting.intervals import Interval
@@ -26,7 +27,15 @@ from stanglm.validation.comparison import require_same_rows
 
 DEFAULT_SEED = 1
 _SOURCE = {"data": str, "sep": str, "decimal": str, "missing": list | str, "sheet": str}
-_DECLARED = {"family": str, "link": str, "success": object, "factors": list, "reference": dict}
+_DECLARED = {
+    "family": str,
+    "link": str,
+    "success": object,
+    "factors": list,
+    "reference": dict,
+    "coding": str | dict,
+    "subset": str,
+}
 _SAMPLER = {
     **dict.fromkeys(("seed", "chains", "draws", "warmup", "thin", "max_treedepth"), int),
     **{"adapt_delta": float, "prior_only": bool, "engine": str, "strategy": str},
@@ -71,6 +80,8 @@ def _check_name(name: str, names: Iterable[str]) -> None:
 def _check_keys(section: Any, types: Mapping[str, Any], *required: str) -> None:
     if not isinstance(section, dict):
         raise StanglmError("This must be a section of settings.")
+    if "formula" in types:
+        refuse_unknown("setting", section, types)
     for key, value in section.items():
         require_choice("setting", key, types)
         if not isinstance(value, types[key]):
@@ -122,7 +133,7 @@ class _Planner:
         else:
             settings = MLSettings(**_only(given, _LIKELIHOOD), method=method)
         path, reading = self._source(given, by := given.get("by"))
-        table = load_table(path, [given["formula"]], reading)
+        table = load_table(path, [given["formula"]], reading, given.get("subset"))
         parts: dict[str | None, pd.DataFrame] = {None: table}
         if by:
             levels = _levels(table, by)

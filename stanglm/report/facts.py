@@ -20,7 +20,11 @@ def facts(result: Result) -> dict[str, str]:
     success = f"; success is {model.formula.response.label} = {model.success}" if model.success else ""
     trials = f" of {model.trials.sum():,.0f} trials" if model.trials.max() > 1 else ""
     reason = "missing values or no trials" if model.family.outcome == "trials" else "missing values"
-    dropped = f" ({model.dropped_rows:,} dropped for {reason})" if model.dropped_rows else ""
+    lost = {
+        f"left out by the subset {model.spec.subset}": model.excluded_rows,
+        f"dropped for {reason}": model.dropped_rows,
+    }
+    dropped = f" ({'; '.join(f'{n:,} {why}' for why, n in lost.items() if n)})" if any(lost.values()) else ""
     found = {
         "formula": " ".join(model.formula.text.split()),
         "family": f"{model.family.name} ({model.family.link} link){success}",

@@ -24,7 +24,8 @@ from stanglm.mle.estimate import MLEstimate
 from stanglm.mle.search import MLSettings
 from stanglm.model.distributions import Distribution
 from stanglm.model.labels import labelled
-from stanglm.model.model import Model, build_model
+from stanglm.model.level_codes import CODES
+from stanglm.model.model import SAVED_ROWS, Model, build_model
 from stanglm.model.parameters import Parameters
 from stanglm.model.priors import CovariancePrior, Prior, Priors
 from stanglm.model.spec import Spec
@@ -50,6 +51,9 @@ def _state(result: Result) -> dict[str, Any]:
         "columns": [[name, packed_column(column)] for name, column in model.frame.items()],
         "index": [packed_index(model.index.get_level_values(k)) for k in range(model.index.nlevels)],
         "is_used": model.is_used,
+        "excluded_rows": model.excluded_rows,
+        "codes": model.frame.attrs.get(CODES, {}),
+        "keeps_aliased": model.keeps_aliased,
         "names": _names(model),
     }
     if isinstance(result, MLResult):
@@ -129,10 +133,14 @@ def _model(state: dict[str, Any]) -> Model:
         for name, column in state["columns"]
     }
     spec = Spec(**state["spec"])
-    model = build_model(replace(spec, **state["chosen"]), pd.DataFrame(columns, index=index[state["is_used"]]))
+    rows = pd.DataFrame(columns, index=index[state["is_used"]])
+    met = {"subset": spec.subset, "factors": spec.declared_factors}
+    rows.attrs = {CODES: state.get("codes", {}), SAVED_ROWS: met}
+    model = build_model(replace(spec, **state["chosen"]), rows, state.get("keeps_aliased", False))
+    model.frame.attrs[SAVED_ROWS] = met
     if _names(model) != state["names"]:
         raise ValueError("its formula no longer gives the stored columns")
-    return replace(model, spec=spec, index=index, is_used=state["is_used"])
+    return replace(model, spec=spec, index=index, is_used=state["is_used"], excluded_rows=state.get("excluded_rows", 0))
 
 
 def _prior(fields: dict[str, Any]) -> Prior:
