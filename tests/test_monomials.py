@@ -13,6 +13,7 @@ DATA = simulated()
         *((term, [{"x": 2}]) for term in ("I(x^2)", "I((x - 2000)^2)", "I(x * x)", "I(x^2 - x)", "x:scale(x)")),
         *((term, [{"x": 1, "w": 1}]) for term in ("x:w", "I(x * w)", "I(-x * (w + 1))")),
         ("poly(x, 2, raw = TRUE)", [{"x": 1}, {"x": 2}]),
+        ("scale(x)[, 1] + poly(w, 3)[, 2]", [{"x": 1}, {"w": 2}]),
         ("poly(x, 2):w", [{"x": 1, "w": 1}, {"x": 2, "w": 1}]),
         ("exp(x) + I(exp(x)^2)", [{"exp(x)": 1}, {"exp(x)": 2}]),
         ("I((x + w)^2)", [{"x + w": 2}]),

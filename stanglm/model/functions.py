@@ -148,6 +148,7 @@ PLAIN: dict[str, Callable[..., Any]] = {
     "pmax": partial(_parallel, np.maximum),
     "c": _joined,
     "seq": sequence,
+    "[,": lambda x, column: as_numbers(x).reshape(len(x), -1)[:, whole("the column", column, 10**6) - 1],
     "cbind": lambda *values: np.column_stack(np.broadcast_arrays(*map(as_numbers, values))),
 }
 SUMMARIES: dict[str, Callable[[Array], Any]] = {

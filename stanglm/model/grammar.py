@@ -120,13 +120,20 @@ class _Parser:
             raise self.unexpected()
         token = self.waiting.pop()
         if token.symbol == "name" and self.next.symbol == "(":
-            return replace(token, symbol="call", arguments=self.listed(self.waiting.pop()))
+            return self.indexed(replace(token, symbol="call", arguments=self.listed(self.waiting.pop())))
         if token.symbol == "[":
             return replace(token, arguments=self.listed(token))
         if token.symbol in _CLOSERS:
             token = replace(token, arguments=(self.expression(),))
             self.close(token)
         return token
+
+    def indexed(self, call: Node) -> Node:
+        """One column of a call's matrix, as in scale(x)[, 1], is the only indexing there is."""
+        if [token.symbol for token in self.waiting[:-5:-1]] != ["[", ",", "number", "]"]:
+            return call
+        _, _, position, _ = (self.waiting.pop() for _ in range(4))
+        return replace(call, symbol="[,", arguments=(call, position))
 
     def listed(self, opener: Node) -> tuple[Node, ...]:
         arguments: list[Node] = []

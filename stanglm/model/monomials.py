@@ -58,6 +58,11 @@ def _degrees(node: ast.expr) -> Counter[str]:
             return _degrees(operand)
         case ast.Call(ast.Name(name), [x, *_]) if name in (*_AFFINE, "poly"):
             return _degrees(x)
+        case ast.Call(ast.Name("[,"), [ast.Call(ast.Name(name), [x, *_]), ast.Constant(float(column))]) if name in (
+            "scale",
+            "poly",
+        ):
+            return _power(_degrees(x), int(column))
         case ast.Call(ast.Name("square"), [x]):
             return _power(_degrees(x), 2)
         case ast.Call(ast.Name("power"), [x, exponent]):

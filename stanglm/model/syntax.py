@@ -89,6 +89,8 @@ def printed(node: Node) -> str:
             return f'"{node.value[1:-1]}"'
         case "call":
             return f"{_printed_name(node.value)}({', '.join(parts)})"
+        case "[,":
+            return f"{parts[0]}[, {parts[1]}]"
         case "=":
             return f"{_printed_name(node.value)} = {parts[0]}"
         case "(" | "[" | "{":
@@ -114,7 +116,7 @@ def _tree(node: Node) -> ast.expr:
         return ast.Name({"np.pi": "pi", "np.inf": "Inf"}.get(node.value) or _name(node.value))
     if symbol in ("number", "text"):
         return ast.Constant(min(float(node.value), 1e308) if symbol == "number" else node.value[1:-1])
-    if symbol in ("call", "[", ":"):
+    if symbol in ("call", "[", "[,", ":"):
         return _call(node)
     parts = list(map(_tree, node.arguments))
     if symbol in ("(", "{"):
@@ -131,7 +133,7 @@ def _tree(node: Node) -> ast.expr:
 
 
 def _call(node: Node) -> ast.expr:
-    name = {"[": "c", ":": ":"}.get(node.symbol) or _name(node.value)
+    name = {"[": "c", "[,": "[,", ":": ":"}.get(node.symbol) or _name(node.value)
     if (plain := re.sub(r"^(np|numpy|math)\.", "", name)) != name:
         name = _NUMPY_NAMES.get(plain, plain)
     arguments = [_tree(argument) for argument in node.arguments if argument.symbol != "="]

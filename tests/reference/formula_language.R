@@ -33,7 +33,7 @@ terms <- c("x * f %in% h", "z + x:f %in% h", "(x > 5) * z", 'x * (h == "u")', "(
   "bs(x, df = 6, knots = 5)", "cut(x, 3)", "cut(x, c(-Inf, 2.5, 5, Inf))", "cut(x, seq(0, 12, 4), right = FALSE)",
   "cut(x, quantile(x), include.lowest = TRUE)", 'cut(x, 2, labels = c("lo", "hi"))', "cut(x, 4, labels = FALSE)",
   "cut(x * 1000, 3)", "cut(x + 2000, 3)", "cut(x, 3, ordered_result = TRUE)", "cut(k, 1:4, right = FALSE, include.lowest = TRUE)",
-  "ave(x, g)", "I(x - ave(x, g, h))", "ave(x, g, FUN = median)", "ordered(k)", "ordered(s)", "x:ordered(k)", "0 + ordered(k)",
+  "scale(x)[,1] * poly(z, 2)[, 2]", "ave(x, g)", "I(x - ave(x, g, h))", "ave(x, g, FUN = median)", "ordered(k)", "ordered(s)", "x:ordered(k)", "0 + ordered(k)",
   'ordered(f, levels = c("c", "a", "b"))', "factor(k, ordered = TRUE)", 'I(ordered(f) > "a")', "factor(k, levels = 4:1)",
   'factor(k, labels = c("p", "q", "q", "r"))', 'factor(k, labels = "L")', 'factor(f, c("b", "a", "c"), c("B", "A", "C"))',
   "as.character(k * 4)", "as.numeric(f)", "as.integer(f)", "as.numeric(factor(k, levels = 0:5))", "as.logical(b)",
