@@ -8,7 +8,6 @@ from stanglm.errors import ExtrapolationWarning, unknown
 from stanglm.model.expressions import Evaluator
 from stanglm.model.formula import parse_formula, parse_predictor
 from stanglm.model.grammar import parse
-from stanglm.model.rows import new_rows
 from stanglm.model.syntax import parse_expression
 from stanglm.model.updating import updated_formula
 from tests.support import ROOT, model_of, reference
@@ -24,7 +23,7 @@ def assert_is_r_matrix(model, expected):
 
 
 def new_matrix(model, table):
-    return new_rows(model, table, [], False).X
+    return model.fixed.matrix(Evaluator(table, model.state))
 
 
 def test_operators_group_as_in_r():
