@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
 
-.PHONY: demo test test-slow lint docs bench bench-ml bench-scale bench-features bench-first-use calibrate
+.PHONY: demo test test-slow lint docs bench bench-ml bench-scale bench-features bench-first-use audit calibrate
 
 $(READY): pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -44,6 +44,9 @@ bench-features: $(READY)
 
 bench-first-use: $(READY)
 	$(BIN)/python -m benchmarks.first_use $(ARGS)
+
+audit: $(READY) .peers/r/.installed
+	$(BIN)/python -m benchmarks.audit $(ARGS)
 
 calibrate: $(READY)
 	$(BIN)/python -m benchmarks.calibration $(ARGS)

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -105,6 +107,9 @@ def test_ml_intervals_carry_the_joint_uncertainty(sleep_ml):
 @pytest.mark.parametrize("groups", ["conditional", "marginal"])
 def test_ml_errors_are_the_spread_of_the_draws(response, terms, groups):
     fit = stanglm.fit_ml(f"{response} ~ x + {terms}", DATA, nagq=1)
+    # The two agree exactly only while the variances are held.
+    estimate = fit._result.estimate
+    fit._result = replace(fit._result, estimate=replace(estimate, nudged=estimate.nudged.select(slice(0))))
     new = DATA[:30].assign(b=DATA.b[:30].to_numpy()[::-1], a=np.arange(30), c=np.arange(30) % 9)
     for kind in ("linear", "mean"):
         spreads = fit.predict_draws(new, kind, groups).std()
@@ -113,6 +118,16 @@ def test_ml_errors_are_the_spread_of_the_draws(response, terms, groups):
     weights = 1 if response == "y" else DATA.n
     spread = (gaps * weights).mean(axis=1).std() / np.mean(weights)
     assert fit.marginal_effects("x", [3, 4], groups).std_error[0] == pytest.approx(spread, rel=4.5 / np.sqrt(8000))
+
+
+def test_an_average_over_groups_carries_the_sds_uncertainty():
+    """In matched pairs the model is saturated, so the marginal contrast and its error are McNemar's."""
+    pairs = [(0, 0)] * 42 + [(0, 1)] * 8 + [(1, 0)] * 18 + [(1, 1)] * 32
+    data = {"y": np.ravel(pairs), "treated": [1, 0] * 100, "pair": np.repeat(range(100), 2)}
+    fit = stanglm.fit_ml("y ~ treated + (1 | pair)", data)
+    found = fit.marginal_effects("treated").iloc[0]
+    assert [found.estimate, found.std_error] == pytest.approx([0.1, np.sqrt(0.26 - 0.1**2) / 10], rel=2e-3)
+    assert fit.predict({"treated": [1]}, groups="marginal").std_error[0] == pytest.approx(0.05, rel=0.02)
 
 
 def test_ml_errors_solve_hendersons_equations():

@@ -30,11 +30,14 @@ def labelled():
 
 def test_the_published_table():
     case = reference("lme4")["cases"]["gu4_laplace"]
-    table = stanglm.table(stanglm.fit_ml(case["formula"], dataset("guImmun"), nagq=1))
+    table = stanglm.table(fit := stanglm.fit_ml(case["formula"], dataset("guImmun"), nagq=1))
+    # The published interval is by z. Ours is by t, since this slope varies over 161 communities.
+    estimate, error, low, high = fit.fixef().loc["kid2pY"]
+    assert np.exp(estimate + np.array([-1.96, 1.96]) * error).round(2).tolist() == [2.72, 5.85]
     text = " ".join(repr(table).split())
     for expected in (
         "Odds ratio (95% interval)",
-        "kid2pY 3.99 (2.72 to 5.85)",
+        f"kid2pY 3.99 ({np.exp(low):.2f} to {np.exp(high):.2f})",
         "Marginal R² 0.129",
         "Conditional R² 0.450",
         "mom 1,595",
@@ -74,7 +77,7 @@ def test_the_report_is_one_offline_file_in_order(labelled, tmp_path):
             "Estimates",
             "Checks",
             "Fully Bayesian against empirical Bayes",
-            "SamplerSettings and versions",
+            "Settings and versions",
         ]
     ]
     assert all(tag["src"].startswith("data:image/png") for tag in page.find_all(src=True))

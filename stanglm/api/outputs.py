@@ -13,7 +13,7 @@ from stanglm.mle.search import MLSettings
 from stanglm.model.labels import ALL_EFFECTS
 from stanglm.notices import notify
 from stanglm.programs.program import Program, to_json
-from stanglm.report.facts import warn_if_unsound
+from stanglm.report.facts import response_columns, warn_if_unsound
 from stanglm.report.spreadsheet import to_csv
 from stanglm.storage.netcdf import save_result
 from stanglm.summaries.empirical_bayes import comparison_table, eb_table
@@ -55,7 +55,7 @@ def stage_fit(result: Result, record: dict[str, Any], stage: Path) -> None:
 
     save_result(result, stage / "fit.nc", record)
     table, effects = tidy(result, ALL_EFFECTS, Interval()), _eb_comparison(result)
-    (stage / "estimates.csv").write_bytes(to_csv(table).encode())
+    (stage / "estimates.csv").write_bytes(to_csv(table.assign(**response_columns(result.model))).encode())
     try:
         page = fit_page(result, table, effects, record)
     except Exception as error:  # a figure that cannot be drawn must not cost the fit
@@ -69,4 +69,4 @@ def stage_fit(result: Result, record: dict[str, Any], stage: Path) -> None:
         if effects["eb_mean"].isna().all():
             notify("eb.csv has modes but no means, which for this model need Stan. A Bayesian fit writes both.")
     if effects is not None:
-        (stage / "eb.csv").write_bytes(to_csv(effects).encode())
+        (stage / "eb.csv").write_bytes(to_csv(effects.assign(**response_columns(result.model))).encode())

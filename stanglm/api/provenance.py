@@ -13,6 +13,7 @@ import stanglm
 from stanglm.fitting.results import BayesResult, Result
 from stanglm.fitting.tasks import Task
 from stanglm.model.columns import column_values
+from stanglm.model.level_codes import CODES
 from stanglm.model.model import Model
 from stanglm.programs.settings import SamplerSettings
 
@@ -25,7 +26,7 @@ def versions() -> dict[str, str]:
 
 def data_hash(model: Model) -> str:
     """Of the values and labels in the rows and columns used, whatever file they came from."""
-    digest = hashlib.sha256()
+    digest = hashlib.sha256(repr(codes).encode() if (codes := model.frame.attrs.get(CODES)) else b"")
     for name, column in model.frame.sort_index(axis=1).items():
         values = column_values(column)
         is_labels = isinstance(values, pd.Categorical)
@@ -62,4 +63,4 @@ def record(result: Result) -> dict[str, Any]:
         about["versions"]["engine"] = posterior.engine_version
     else:
         about["settings"]["used"] = {"method": result.estimate.method, "nodes": list(result.estimate.nodes)}
-    return about | {"converged": result.is_sound}
+    return about | {"converged": result.is_sound, "reliable": result.is_reliable}

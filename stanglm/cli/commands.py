@@ -96,7 +96,7 @@ def fit(
             with ResultFolder(out).writing(result._record) as stage:
                 stage_fit(result._result, result._record, stage)
             notify(f"Wrote the results to {out}.")
-    return DONE if result.converged else NOT_CONVERGED
+    return DONE if result._result.is_reliable else NOT_CONVERGED
 
 
 def code(data: str, formula: str, strategy: str = "plain", out: str | None = None, **options: Any) -> int:
@@ -118,7 +118,7 @@ def code(data: str, formula: str, strategy: str = "plain", out: str | None = Non
 
 def _status(fits: Iterable[Any]) -> int:
     """Whatever is made from a fit that failed its checks says so."""
-    failed = [fit for fit in fits if not fit.converged]
+    failed = [fit for fit in fits if not fit._result.is_reliable]
     for fit in failed:
         notify(f"warning: {verdicts(fit._result)[0]}")
     return NOT_CONVERGED if failed else DONE
@@ -133,7 +133,7 @@ def _load_named(paths: list[str]) -> dict[str, Any]:
 def predict(fit: str, newdata: str | None = None, **options: Any) -> int:
     loaded, reading = api.load(fit), _reading(options)
     table = None if newdata is None else load_table(newdata, [loaded.formula], reading)
-    print(prediction_csv(loaded.predict(table, **options)), end="")
+    print(prediction_csv(loaded.predict(table, **options), loaded._result.model), end="")
     return _status([loaded])
 
 

@@ -46,6 +46,8 @@ class BayesResult:
     def is_sound(self) -> bool:
         return self.posterior.diagnostics.ok
 
+    is_reliable = is_sound
+
     @property
     def seed(self) -> int:
         return self.settings.seed
@@ -88,6 +90,11 @@ class MLResult:
     @property
     def is_sound(self) -> bool:
         return not self.estimate.failure
+
+    @property
+    def is_reliable(self) -> bool:
+        """A separated fit can converge, and still have coefficients that mean nothing."""
+        return self.is_sound and not self.estimate.separated
 
     def depends_on_separated(self, X: Array) -> Array:
         """Which rows' predictions move with a coefficient that has no finite estimate."""

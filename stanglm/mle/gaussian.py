@@ -61,4 +61,5 @@ class GaussianLikelihood:
             root_gradient=root_gradient,
             beta_gradient=schur[1:] @ contrast / variance,
             log_sigma_gradient=float(squares / variance - self.freedom),
+            rounding=1e-15 * float(self.squares[0, 0] / variance),
         )

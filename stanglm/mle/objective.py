@@ -69,7 +69,11 @@ class Objective:
     def maximum(
         self, here: Iterate, curvature: Array | None = None, tolerance: float = TOLERANCE
     ) -> tuple[Iterate, Array]:
-        return maximise(self, here, self.rough_curvature(here) if curvature is None else curvature, tolerance)
+        end, curvature = maximise(self, here, self.rough_curvature(here) if curvature is None else curvature, tolerance)
+        # After a long way, the curvature is still the start's in the directions not travelled, and far too high.
+        if np.abs(end.point.root).max(initial=0) > 30 * max(np.abs(here.point.root).max(initial=0), 1):
+            return self.maximum(end, None, tolerance)
+        return end, curvature
 
     def x_of(self, point: Parameters) -> Array:
         design, sigma = self.design, point.sigma / self.design.unit

@@ -15,6 +15,7 @@ from stanglm.parallel import thread_map
 MOST_CROSSED_EFFECTS = 10_000
 MOST_COUPLING_CELLS = 300_000_000
 _CELLS_WORTH_SPARSITY = 30_000
+_WELL_KNOWN = 30  # an SD, in standard errors of its effects
 
 
 class Information:
@@ -193,6 +194,12 @@ class CrossedFactor(NestedFactor):
             weight_gradient = weight_gradient + np.einsum("ia,ia->i", scaled_gradient, scaled) / 2
         root_gradient = design.row_values.T @ (self.information.weights[:, None] * scaled_gradient)
         root_gradient[:width, :width] += nested_root_gradient
+        # Where effects are known almost exactly, the sums above cancel. Lambda' times the gradient does not.
+        for position, tier in enumerate(design.tiers):
+            block = self.root[tier.columns, tier.columns]
+            if np.linalg.svd(block / self.information.noise[tier.columns, None], compute_uv=False).min() > _WELL_KNOWN:
+                explained = tier.size * np.eye(tier.width) - self.variances()[position].sum(axis=0)
+                root_gradient[tier.columns, tier.columns] = 2 * np.linalg.solve(block.T, explained)
         return root_gradient, weight_gradient
 
     def variances(self) -> list[Array]:

@@ -10,10 +10,12 @@ from pandas.api import types
 from stanglm.errors import StanglmError
 from stanglm.model.aliasing import KeepsAliased
 from stanglm.model.columns import refuse_spreadsheet_errors, row_name
+from stanglm.model.factors import DECLARING
 from stanglm.model.formula import Formula, parse_formula
 from stanglm.model.model import Model, build_model, formula_columns
 from stanglm.model.spec import Spec
 from stanglm.model.spellings import composed, near_duplicates
+from stanglm.model.syntax import parse_expression
 from stanglm.reading.labelled import STRAY_CODES
 
 _QUOTED = re.compile(r"""`[^`]*`|"[^"]*"|'[^']*'""")
@@ -26,6 +28,9 @@ def checked_model(spec: Spec, table: pd.DataFrame, keeps_aliased: KeepsAliased =
     for name, strays in table.attrs.get(STRAY_CODES, {}).items():
         if name in columns and _is_measurement(spec, formula, columns[name]):
             _refuse_stray_codes(columns[name], strays)
+    if spec.subset:
+        tested = [name for name in parse_expression(spec.subset).names if name in table]
+        columns = formula_columns(table, [*formula.names, *tested])
     model = build_model(_with_composed_labels(spec), _with_composed_columns(table, columns), keeps_aliased)
     # A binary response is already read without regard to case.
     binary = model.formula.response.names if model.success is not None and not model.formula.response.function else []
@@ -37,7 +42,7 @@ def checked_model(spec: Spec, table: pd.DataFrame, keeps_aliased: KeepsAliased =
 
 
 def is_declared_factor(spec: Spec, name: str) -> bool:
-    return name in spec.declared_factors or _is_argument(name, "factor|relevel|C", spec.formula)
+    return name in spec.declared_factors or _is_argument(name, "|".join(map(re.escape, DECLARING)), spec.formula)
 
 
 def _is_argument(name: str, functions: str, formula: str) -> bool:
@@ -63,11 +68,16 @@ def _refuse_stray_codes(column: pd.Series, strays: dict[str, float]) -> None:
         )
 
 
+def _with_composed_quotes(text: str) -> str:
+    return _QUOTED.sub(lambda found: found[0] if found[0][0] == "`" else composed(found[0]), text)
+
+
 def _with_composed_labels(spec: Spec) -> Spec:
     """The labels that the user names must be stored as the data's are."""
     return replace(
         spec,
-        formula=_QUOTED.sub(lambda found: found[0] if found[0][0] == "`" else composed(found[0]), spec.formula),
+        formula=_with_composed_quotes(spec.formula),
+        subset=spec.subset and _with_composed_quotes(spec.subset),
         success=spec.success and composed(spec.success),
         reference={name: composed(level) for name, level in (spec.reference or {}).items()},
     )

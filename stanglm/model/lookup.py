@@ -4,6 +4,7 @@ from stanglm.errors import StanglmError, require_choice, unknown
 from stanglm.model.columns import label_of
 from stanglm.model.groups import Grouping
 from stanglm.model.model import Model
+from stanglm.model.spellings import composed
 
 
 def find_grouping(model: Model, name: str | None) -> int:
@@ -17,7 +18,8 @@ def find_grouping(model: Model, name: str | None) -> int:
 
 
 def find_level(grouping: Grouping, level: object) -> int:
-    if (label := label_of(level)) not in grouping.levels:
+    label = label_of(level)
+    if label not in grouping.levels and (label := composed(label)) not in grouping.levels:
         raise unknown(f"level of {grouping.name} called", label, grouping.levels)
     return grouping.levels.index(label)
 

@@ -34,6 +34,8 @@ class Rows:
     offset: Array
     trials: Array
     groups: tuple[GroupRows, ...]
+    #: See `Encoding.excess`.
+    excess: Array
 
     def on_index(self, values: Array) -> Array:
         whole = np.full((len(self.index), *values.shape[1:]), np.nan)
@@ -43,7 +45,7 @@ class Rows:
 
 def fitted_rows(model: Model) -> Rows:
     groups = tuple(GroupRows(grouping.Z, grouping.codes) for grouping in model.groups)
-    return Rows(model.index, model.is_used, model.X, model.offset, model.trials, groups)
+    return Rows(model.index, model.is_used, model.X, model.offset, model.trials, groups, model.X[:, :0])
 
 
 def coded_rows(fitted: Grouping, Z: Array, keys: tuple[Key, ...], codes: Array) -> GroupRows:
@@ -71,7 +73,7 @@ def new_rows(
     is_used = columns.notna().all(axis=1).to_numpy()
     if not is_used.any():
         nothing = tuple(GroupRows(grouping.Z[:0], grouping.codes[:0]) for grouping in model.groups)
-        return Rows(table.index, is_used, model.X[:0], model.offset[:0], model.trials[:0], nothing)
+        return Rows(table.index, is_used, model.X[:0], model.offset[:0], model.trials[:0], nothing, model.X[:0])
     evaluate, groups = Evaluator(columns[is_used], model.state), []
     for position, grouping in enumerate(model.groups):
         Z = np.zeros((is_used.sum(), len(grouping.columns)))
@@ -81,7 +83,7 @@ def new_rows(
         groups.append(coded_rows(grouping, Z, *group_keys(grouping.variables, evaluate)) if is_named else GroupRows(Z))
     trials = _trials(formula, evaluate) if needs_trials else np.ones(is_used.sum())
     X, offset = model.fixed.matrix(evaluate), total_offset(formula, evaluate)
-    return Rows(table.index, is_used, X, offset, trials, tuple(groups))
+    return Rows(table.index, is_used, X, offset, trials, tuple(groups), model.fixed.excess(evaluate))
 
 
 def _trial_names(formula: Formula, table: pd.DataFrame) -> list[str]:

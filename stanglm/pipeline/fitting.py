@@ -57,7 +57,7 @@ def update_fits(plan: Plan, workers: Workers) -> dict[PlannedFit, str]:
             with folder_of(plan, fit).writing(about | {"key": keys[fit]}) as stage:
                 for name, content in files.items():
                     (stage / Path(name).name).write_bytes(content)
-            notify(f"Fitted {fit.name}{'' if about['converged'] else ', but it failed its checks'}.")
+            notify(f"Fitted {fit.name}{'' if about['reliable'] else ', but it failed its checks'}.")
     _set_aside(plan, {fit.folder for fit in plan.fits if fit not in failures})
     return failures
 

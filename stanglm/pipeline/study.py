@@ -52,7 +52,7 @@ def run_study(path: Path, out: str | None, workers: Workers) -> Outcome:
     failures = update_fits(plan, workers)
     manifests = {fit: folder_of(plan, fit).manifest() for fit in plan.fits if fit not in failures}
     statuses = {
-        fit.name: "failed" if fit in failures else "ok" if manifests[fit]["converged"] else "failed its checks"
+        fit.name: "failed" if fit in failures else "ok" if manifests[fit]["reliable"] else "failed its checks"
         for fit in plan.fits
     }
     errors = {fit.name: reason for fit, reason in failures.items()}
@@ -114,7 +114,9 @@ class _Writer:
         if table:
             for name in _TABLES:
                 table.save(self.stage / name)
-        problems = self.errors | {name: verdicts(result)[0] for name, result in results.items() if not result.is_sound}
+        problems = self.errors | {
+            name: verdicts(result)[0] for name, result in results.items() if not result.is_reliable
+        }
         models = [(fit.name, f"models/{fit.folder}", facts(results[fit.name])) for fit in fits]
         page = study_page(
             self.plan.title, problems=problems, models=models, table=table, comparisons=comparisons, versions=versions()
@@ -133,4 +135,4 @@ class _Writer:
             predict(self.load(fit)._result, table, prediction.request, prediction.interval)
             for fit, table in prediction.parts
         ]
-        return prediction_csv(pd.concat(parts).sort_index())
+        return prediction_csv(pd.concat(parts).sort_index(), prediction.parts[0][0].task.model)

@@ -12,6 +12,7 @@ from stanglm.errors import StanglmError, require_choice
 from stanglm.fitting.intervals import ESTIMATE_COLUMNS, Interval
 from stanglm.fitting.results import Result
 from stanglm.model.columns import as_labels
+from stanglm.model.factors import DECLARING
 from stanglm.model.model import Model
 from stanglm.prediction.prediction import Request, predict
 
@@ -26,7 +27,7 @@ def discrete_values(model: Model, name: str) -> list[Any] | None:
         return list(as_labels(column).categories)
     encodings = [model.fixed, *(encoding for grouping in model.groups for encoding in grouping.encodings)]
     variables = [coding.variable for encoding in encodings for term in encoding.terms for coding in term]
-    is_factor = any(name in v.names and v.function in ("factor", "as.factor", "relevel") for v in variables)
+    is_factor = any(name in v.names and v.function in DECLARING for v in variables)
     return sorted(column.unique().tolist()) if is_factor or column.nunique() <= _FEW_VALUES else None
 
 

@@ -14,6 +14,7 @@ from stanglm.fitting.results import MLResult, Result
 from stanglm.model.columns import label_of
 from stanglm.model.rows import Rows
 from stanglm.prediction.conditional_effects import discrete_values
+from stanglm.prediction.estimability import inestimable
 from stanglm.prediction.plug_in import Linearised, PlugIn
 from stanglm.prediction.prediction import Request
 from stanglm.prediction.predictor import Predictor, Treatment
@@ -47,10 +48,15 @@ def marginal_effects(
     else:
         contrasts = [f"{label_of(value)} - {label_of(values[0])}" for value in values[1:]]
 
+    excesses: list[Array] = []
+
     def scenario(value: Any) -> _Scenario:
         frame = model.frame.copy()
         frame[name] = value
-        return _Scenario(request.rows(model, frame)[0], model.trials / model.trials.sum() * scale)
+        rows, weights = request.rows(model, frame)[0], model.trials / model.trials.sum() * scale
+        # Off the identity link, one row's excess cannot cancel another's.
+        excesses.append(weights @ (rows.excess if model.family.link == "identity" else np.abs(rows.excess)))
+        return _Scenario(rows, weights)
 
     treatment, scenarios = request.rows(model, None)[1], map(scenario, values)
     if isinstance(result, MLResult):
@@ -58,7 +64,10 @@ def marginal_effects(
     else:
         base, *others = (_average_by_draw(result, treatment, scenario) for scenario in scenarios)
         columns = summarise_draws(np.array(others) - base, interval)
-    return pd.DataFrame({"term": name, "contrast": contrasts} | {key: columns[key] for key in _COLUMNS})
+    first, rest = excesses[0], np.array(excesses[1:])
+    is_blank = inestimable(model, rest - first if model.family.link == "identity" else rest + first, "effect")
+    shown = {key: np.where(is_blank, np.nan, columns[key]) for key in _COLUMNS}
+    return pd.DataFrame({"term": name, "contrast": contrasts} | shown)
 
 
 def _by_delta_method(

@@ -13,6 +13,7 @@ from stanglm.model import limits
 from stanglm.model.model import Model
 from stanglm.model.rows import Rows, fitted_rows, new_rows
 from stanglm.notices import notify
+from stanglm.prediction.estimability import inestimable
 from stanglm.prediction.plug_in import PlugIn
 from stanglm.prediction.predictor import Include, Predictor, Treatment
 from stanglm.seeds import require_seed
@@ -61,8 +62,11 @@ def predict(result: Result, table: pd.DataFrame | None, request: Request, interv
         values = _at_estimates(result, rows, treatment, request, interval)
     else:
         values = _from_draws(result, rows, treatment, request, interval)
+    is_blank = inestimable(result.model, rows.excess, "prediction")
+    values[:, is_blank] = np.nan
     predictions = pd.DataFrame(rows.on_index(values.T), index=rows.index, columns=ESTIMATE_COLUMNS)
     predictions.attrs["new_groups"] = _new_groups(result.model, rows)
+    predictions.attrs["not_estimable"] = int(is_blank.sum())
     return predictions
 
 
@@ -93,5 +97,6 @@ def prediction_draws(result: Result, table: pd.DataFrame | None, request: Reques
     limits.check("rows times draws", len(rows.index) * count, limits.DRAW_CELLS, "Ask for fewer draws.")
     values, places = np.full((len(rows.index), count), np.nan), np.flatnonzero(rows.is_used)
     predictor.map(lambda block: values.__setitem__(places[block], getattr(predictor, request.kind)(block)))
+    values[places[inestimable(result.model, rows.excess, "prediction")]] = np.nan
     _new_groups(result.model, rows)
     return pd.DataFrame(values.T, index=pd.RangeIndex(count, name="draw"), columns=rows.index, copy=False)

@@ -15,6 +15,11 @@ def title(result: Result) -> str:
     return "Penalised quasi-likelihood fit" if result.estimate.method == "PQL" else "Maximum-likelihood fit"
 
 
+def response_columns(model: Model) -> dict[str, str]:
+    """For a file of numbers, which would mean the opposite under another success."""
+    return {"response": model.formula.response.text} | ({"success": model.success} if model.success else {})
+
+
 def facts(result: Result) -> dict[str, str]:
     model = result.model
     success = f"; success is {model.formula.response.label} = {model.success}" if model.success else ""
@@ -81,6 +86,11 @@ def _overruling(result: BayesResult) -> list[str]:
         return []
     shown = "; ".join(cases[:8]) + (f"; and {len(cases) - 8} more" if len(cases) > 8 else "")
     return [f"The priors overrule the data: {shown}. If that is not meant, give wider priors; see prior_summary()."]
+
+
+def reservations(result: Result) -> list[str]:
+    """The verdicts, less one that all is well."""
+    return verdicts(result)[isinstance(result, BayesResult) and result.is_sound :]
 
 
 def verdicts(result: Result) -> list[str]:

@@ -14,7 +14,7 @@ from stanglm.arrays import Array
 from stanglm.fitting.intervals import Interval
 from stanglm.fitting.results import BayesResult, Result
 from stanglm.model.labels import MAIN_EFFECTS
-from stanglm.report.facts import facts, title, verdicts
+from stanglm.report.facts import facts, reservations, title, verdicts
 from stanglm.report.plots import chains, empirical_bayes, estimates, figures
 from stanglm.report.plots.style import density
 from stanglm.report.text import describe_eb, formatted, headings, shown_columns
@@ -95,6 +95,7 @@ def fit_page(result: Result, table: pd.DataFrame, eb: pd.DataFrame | None, recor
         model=model,
         is_sound=result.is_sound,
         verdicts=verdicts(result),
+        has_reservations=bool(reservations(result)),
         facts=facts(result),
         headings=headings(result, columns, Interval()),
         rows=zip(labels, formatted(shown, columns), shown["effect"] != "ran_vals"),

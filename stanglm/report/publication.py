@@ -7,9 +7,9 @@ import pandas as pd
 
 from stanglm.errors import require_whole
 from stanglm.fitting.intervals import Interval
-from stanglm.fitting.results import MLResult, Result
+from stanglm.fitting.results import Result
 from stanglm.model.labels import MAIN_EFFECTS
-from stanglm.report.facts import verdicts
+from stanglm.report.facts import reservations, response_columns
 from stanglm.report.table import FIT, FIXED, SHARES, SIZES, VARIANCES, Table
 from stanglm.summaries.tidy import exponentiated, tidy
 from stanglm.summaries.variance import shares
@@ -19,7 +19,7 @@ def publication_table(
     results: Mapping[str, Result], exponentiate: bool | None, interval: Interval, digits: int
 ) -> Table:
     require_whole("digits", digits, 0, 15)
-    frames, headings, notes = [], {}, []
+    frames, headings, responses, notes = [], {}, {}, list[str]()
     for name, result in results.items():
         model, table = result.model, tidy(result, MAIN_EFFECTS, interval, with_details=False)
         as_ratio = model.family.ratio is not None if exponentiate is None else exponentiate
@@ -42,11 +42,14 @@ def publication_table(
         for section, values in ((FIT, fits), (SIZES, sizes)):
             rows += [(section, term, value, math.nan, math.nan) for term, value in values.items()]
         frame = pd.DataFrame(rows, columns=["section", "term", "estimate", "conf_low", "conf_high"])
-        frames.append(frame.assign(model=name, scale=frame["section"].map({FIXED: kind})))
-        if not result.is_sound or (isinstance(result, MLResult) and result.estimate.separated):
-            notes.append(f"{name}: {verdicts(result)[0]}")
+        frames.append(frame.assign(**response_columns(model), model=name, scale=frame["section"].map({FIXED: kind})))
+        notes += [f"{name}: {note}" for note in reservations(result)]
+        responses[name] = model.formula.response.text + (f" = {model.success}" if model.success else "")
     order = ["model", "section", "term", "scale", "estimate", "conf_low", "conf_high"]
-    return Table(pd.concat(frames, ignore_index=True)[order], headings, tuple(notes), digits)
+    whole = pd.concat(frames, ignore_index=True)
+    return Table(
+        whole[[*order, *whole.columns.intersection(["response", "success"])]], responses, headings, tuple(notes), digits
+    )
 
 
 def _label(group: object, term: str) -> str:

@@ -5,7 +5,9 @@ import re
 import pandas as pd
 
 from stanglm.model.columns import FILE_ROW
+from stanglm.model.model import Model
 from stanglm.reading.numbers import NUMBER
+from stanglm.report.facts import response_columns
 
 
 def as_text(cell: object) -> object:
@@ -19,9 +21,9 @@ def to_csv(table: pd.DataFrame) -> str:
     return safe.rename(columns=as_text).to_csv(index=False, lineterminator="\n")
 
 
-def prediction_csv(predictions: pd.DataFrame) -> str:
+def prediction_csv(predictions: pd.DataFrame, model: Model) -> str:
     """A file's rows are numbered from one."""
-    index = predictions.index
+    index, predictions = predictions.index, predictions.assign(**response_columns(model))
     return to_csv(
         predictions.assign(row=index + 1 if index.name == FILE_ROW else list(index))[["row", *predictions.columns]]
     )

@@ -55,7 +55,8 @@ class Table:
     """`frame` holds the numbers. The table prints as text, displays in a notebook, and converts or saves."""
 
     frame: pd.DataFrame
-    #: By model: what its estimates are.
+    #: By model: its response with any success, and what its estimates are.
+    responses: dict[str, str]
     headings: dict[str, str]
     notes: tuple[str, ...]
     digits: int
@@ -89,7 +90,7 @@ class Table:
         }
 
     def _header(self, escape: Callable[[str], str]) -> list[list[str]]:
-        return [["", *map(escape, texts)] for texts in (self.headings, self.headings.values())]
+        return [["", *map(escape, texts)] for texts in (self.headings, self.responses.values(), self.headings.values())]
 
     def __repr__(self) -> str:
         rows, blanks = self._header(str), [""] * len(self.headings)
@@ -98,8 +99,8 @@ class Table:
         return "\n".join([*aligned(rows), *self.notes])
 
     def to_markdown(self) -> str:
-        names, kinds = self._header(_markdown)
-        rows = [names, ["---", *["---:"] * len(self.headings)], kinds]
+        names, *kinds = self._header(_markdown)
+        rows = [names, ["---", *["---:"] * len(self.headings)], *kinds]
         for section, body in self._sections(_markdown).items():
             rows += [[f"**{section}**", *[""] * len(self.headings)], *body]
         return "".join(

@@ -54,6 +54,7 @@ def _state(result: Result) -> dict[str, Any]:
         "excluded_rows": model.excluded_rows,
         "codes": model.frame.attrs.get(CODES, {}),
         "keeps_aliased": model.keeps_aliased,
+        "checks_estimability": model.fixed.null_directions is not None,
         "names": _names(model),
     }
     if isinstance(result, MLResult):
@@ -135,12 +136,14 @@ def _model(state: dict[str, Any]) -> Model:
     spec = Spec(**state["spec"])
     rows = pd.DataFrame(columns, index=index[state["is_used"]])
     met = {"subset": spec.subset, "factors": spec.declared_factors}
-    rows.attrs = {CODES: state.get("codes", {}), SAVED_ROWS: met}
-    model = build_model(replace(spec, **state["chosen"]), rows, state.get("keeps_aliased", False))
+    rows.attrs = {CODES: state["codes"], SAVED_ROWS: met}
+    model = build_model(replace(spec, **state["chosen"]), rows, state["keeps_aliased"])
     model.frame.attrs[SAVED_ROWS] = met
+    if not state["checks_estimability"]:
+        model = replace(model, fixed=replace(model.fixed, null_directions=None))
     if _names(model) != state["names"]:
         raise ValueError("its formula no longer gives the stored columns")
-    return replace(model, spec=spec, index=index, is_used=state["is_used"], excluded_rows=state.get("excluded_rows", 0))
+    return replace(model, spec=spec, index=index, is_used=state["is_used"], excluded_rows=state["excluded_rows"])
 
 
 def _prior(fields: dict[str, Any]) -> Prior:

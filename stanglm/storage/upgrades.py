@@ -21,7 +21,8 @@ def _from_version_1(state: State, model_of: Callable[[State], Model]) -> State:
             "effects": [],
         }
         state["estimate"] |= {"nudged": none, "freedom_points": none, "has_profile": False}
-    state |= {"spec": recovered_spec(state), "chosen": chosen}
+    state |= {"spec": recovered_spec(state), "chosen": chosen, "codes": {}, "keeps_aliased": False, "excluded_rows": 0}
+    state["checks_estimability"] = False
     if "priors" in state:
         state["priors"]["combinations"] = model_of(state).uncentring(-state["priors"].pop("centre"))
     return state

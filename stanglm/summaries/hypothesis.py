@@ -17,6 +17,8 @@ from stanglm.summaries.posterior import named_draws
 
 
 def hypothesis(result: BayesResult, text: str, interval: Interval) -> pd.Series:
+    if not isinstance(text, str):
+        raise StanglmError(f"Write one statement as text, as in hypothesis('x > 0'), not a {type(text).__name__}.")
     limits.check_formula(text)
     statement, known = parse_expression(text), named_draws(result.model, result.parameters)
     # The parser takes the back-quotes off a name, and R users know the intercept without its brackets.

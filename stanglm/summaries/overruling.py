@@ -48,6 +48,8 @@ def _candidates(result: BayesResult) -> Iterator[tuple[str, float, Array]]:
     @cache
     def ml() -> MLResult:
         check_settings(model, MLSettings())
+        if not model.fixed.has_full_rank:
+            raise StanglmError("only the priors tell some coefficients apart")
         if not (fit := MLResult.fitted(model, MLSettings())).is_sound:
             raise StanglmError(fit.estimate.failure)
         return fit

@@ -11,7 +11,10 @@ from stanglm.errors import StanglmError
 from stanglm.model.model import Model
 from stanglm.validation.comparison import require_same_rows
 
-LARGEST_K = 0.7
+
+def largest_k(draws: int) -> float:
+    """The Pareto k up to which so many draws can be trusted (Vehtari and others, 2024)."""
+    return min(0.7, 1 - 1 / float(np.log10(draws)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,6 +24,7 @@ class Elpd:
     scheme: str
     pointwise: pd.DataFrame
     model: Model = field(repr=False)
+    largest_k: float = 0.7
 
     @property
     def elpd(self) -> float:
@@ -37,17 +41,19 @@ class Elpd:
 
     @property
     def unreliable(self) -> int:
-        """How many terms have a Pareto k above 0.7, and were not refitted."""
+        """How many terms have a Pareto k above `largest_k`, and were not refitted."""
         if "pareto_k" not in self.pointwise:
             return 0
-        return int(((self.pointwise["pareto_k"] > LARGEST_K) & ~self.pointwise["refitted"]).sum())
+        return int(((self.pointwise["pareto_k"] > self.largest_k) & ~self.pointwise["refitted"]).sum())
 
     def __repr__(self) -> str:
         text = f"{self.scheme}: elpd {self.elpd:.1f} (SE {self.se:.1f})"
         if "pareto_k" not in self.pointwise:
             return text
         refitted = int(self.pointwise["refitted"].sum())
-        checks = [f"Pareto k is above {LARGEST_K} for {self.unreliable + refitted:,} of {len(self.pointwise):,}."]
+        checks = [
+            f"Pareto k is above {self.largest_k:.2g} for {self.unreliable + refitted:,} of {len(self.pointwise):,}."
+        ]
         if refitted:
             checks.append(f"Of those, {refitted} came from refits instead.")
         if self.unreliable:

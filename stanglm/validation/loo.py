@@ -14,7 +14,7 @@ from stanglm.model.lookup import find_grouping
 from stanglm.notices import notify
 from stanglm.parallel import thread_map
 from stanglm.prediction.prediction import Request
-from stanglm.validation.elpd import LARGEST_K, Elpd, units_of
+from stanglm.validation.elpd import Elpd, largest_k, units_of
 from stanglm.validation.kfold import held_out, log_mean
 from stanglm.validation.pointwise import Piece, group_log_likelihood, loo_pieces
 
@@ -34,6 +34,7 @@ def loo(result: BayesResult, group: str | None, refit: bool) -> Elpd:
     effective_share = result.posterior.diagnostics.table["ess_bulk"].mean() / result.parameters.count
     efficiency = float(np.clip(effective_share, 0.05, 1))
     score = partial(_scores, efficiency=efficiency, smooths_all=len(units) <= _MOST_SMOOTHED)
+    count = result.parameters.count
     if position is None:
         values = np.empty((model.nobs, 3))
 
@@ -43,14 +44,15 @@ def loo(result: BayesResult, group: str | None, refit: bool) -> Elpd:
 
         thread_map(fill, loo_pieces(model, predictor))
     else:
-        values = score(group_log_likelihood(model, predictor, position))
+        by_group = group_log_likelihood(model, predictor, position)
+        values, count = score(by_group), by_group.shape[1]
     elpd, pareto_k, fitted = values.T
     is_refitted = np.zeros(len(units), dtype=bool)
-    for unit, exact in _refits(result, position, pareto_k) if refit else ():
+    for unit, exact in _refits(result, position, pareto_k, largest_k(count)) if refit else ():
         elpd[unit], is_refitted[unit] = exact, True
     columns = {"elpd": elpd, "pareto_k": pareto_k, "p_loo": fitted - elpd, "refitted": is_refitted}
     pointwise = pd.DataFrame(columns, index=units)
-    return Elpd("Leave one row out" if group is None else f"Leave one {group} out", pointwise, model)
+    return Elpd("Leave one row out" if group is None else f"Leave one {group} out", pointwise, model, largest_k(count))
 
 
 def _scores(log_likelihood: Array, efficiency: float, smooths_all: bool) -> Array:
@@ -70,11 +72,11 @@ def _scores(log_likelihood: Array, efficiency: float, smooths_all: bool) -> Arra
     return np.column_stack([elpd, pareto_k, log_mean(log_likelihood)])
 
 
-def _refits(result: BayesResult, group: int | None, pareto_k: Array) -> Iterator[tuple[int, float]]:
+def _refits(result: BayesResult, group: int | None, pareto_k: Array, largest: float) -> Iterator[tuple[int, float]]:
     """The worst of the unreliable terms, each from a fit without it. A refit that fails leaves its term as it was."""
     model, task = result.model, Task.of(result)
     unit_of_row = np.arange(model.nobs) if group is None else model.groups[group].codes
-    unreliable = np.flatnonzero(pareto_k > LARGEST_K)
+    unreliable = np.flatnonzero(pareto_k > largest)
     worst = unreliable[np.argsort(-pareto_k[unreliable])][: min(_MOST_REFITS, _MOST_REFITTED_ROWS // model.nobs)]
     if len(worst):
         notify(f"Importance sampling fails for {counted(len(unreliable), 'term')}; refitting for {len(worst)}.")

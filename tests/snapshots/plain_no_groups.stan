@@ -4,8 +4,8 @@ data {
   int<lower=1> N;
   vector[N] y;
   int<lower=0> K;
-  matrix[N, K] X;  // centred, if there is an intercept
-  matrix[K, K] uncentre;
+  matrix[N, K] X;  // the columns that the priors refer to: centred, if there is an intercept
+  matrix[K, K] uncentre;  // from their coefficients to those of the data's own columns
   vector[N] offsets;
   int<lower=0, upper=1> prior_only;
 
