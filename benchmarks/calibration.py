@@ -85,7 +85,9 @@ def ranks(case, engine, seeds, is_broken, cores):
         for seed in seeds:
             truth = draw_from_priors(task.model, task.priors, 1, np.random.default_rng(seed))
             predictor = Predictor(task.model, truth, fitted_rows(task.model), Treatment.of(task.model), seed)
-            model = replace(task.model, y=predictor.response(slice(0, 72))[:, 0])
+            model = replace(
+                task.model, observations=replace(task.model.observations, y=predictor.simulated(slice(0, 72))[:, 0])
+            )
             drawn = replace(task, model=model, settings=replace(task.settings, seed=seed)).run(cores).parameters
             true, posterior = quantities(model, truth), quantities(model, drawn)
             found.append({name: int((posterior[name] < true[name]).sum()) for name in true})

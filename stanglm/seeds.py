@@ -18,6 +18,7 @@ class Stream(IntEnum):
     NEW_GROUPS = 4
     RESPONSES = 5
     FOLDS = 6
+    SERIES = 7
 
 
 def generator(seed: int, stream: Stream, *part: int) -> np.random.Generator:

@@ -25,7 +25,7 @@ class Oracle:
         self.plain = PlainProgram(self.model, self.priors)
         self.stan = stanli_model(self.plain.code, self.plain.data)
         integrated = [tier.group for tier in program.design.tiers if tier.effects.start < program.first_sampled]
-        is_integrated = [False] * (self.model.X.shape[1] + self.model.family.has_sigma)
+        is_integrated = [False] * (self.model.X.shape[1] + sum(block.size for block in self.model.blocks))
         for term in self.plain.terms:
             is_integrated += [False] * (term.width * (term.width + 1) // 2)
             is_integrated += [term.group in integrated] * (term.width * self.model.groups[term.group].size)
@@ -34,7 +34,10 @@ class Oracle:
     def plain_point(self, x):
         values = {name: np.repeat(part[:, None], 4, axis=1) for name, part in split(self.program, x).items()}
         drawn = self.program.recover(values, SamplerSettings(0, chains=1, draws=4))
-        point = {"beta": self.priors.combinations @ drawn.beta[:, 0], "sigma": drawn.sigma[0]}
+        point = {"beta": self.priors.coefficients.combinations @ drawn.beta[:, 0]}
+        for block in self.model.blocks:
+            values = self.priors.own[block.name].combinations @ (drawn.own[block.name] - block.shift(drawn.beta))[:, 0]
+            point[block.name] = values[0] if block.is_single else values
         for number, term in enumerate(self.plain.terms, 1):
             root = drawn.roots[term.group][term.block, term.block, 0]
             lower = np.linalg.solve(self.plain.data[f"basis_{number}"], root)
@@ -51,7 +54,7 @@ class Oracle:
         point = self.plain_point(x)
         if not self.is_integrated.any():
             return self.stan.log_prob_grad(point)[0] + jacobian
-        integral = self.normal_integral if self.model.family.has_sigma else self.integral_by_group
+        integral = self.normal_integral if self.model.family.is_least_squares else self.integral_by_group
         return integral(point) + jacobian
 
     def normal_integral(self, point):

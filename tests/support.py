@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 import stanglm
-from stanglm.model.model import build_model
+from stanglm.model.building import build_model
 from stanglm.model.priors import resolve_priors
 from stanglm.model.spec import Spec
 from stanglm.programs.settings import SamplerSettings

@@ -5,11 +5,13 @@ import pandas as pd
 import pytest
 
 import stanglm
+from stanglm.engine.engines import stanli_model
 from stanglm.fitting.tasks import Task
 from stanglm.model.expressions import Evaluator
 from stanglm.model.spec import Spec
 from stanglm.programs.settings import SamplerSettings
-from tests.support import ROOT, model_of, quick_fit, simulated
+from tests.densities import Oracle
+from tests.support import ROOT, model_of, program_for, quick_fit, simulated
 
 NAMES = [f"x{k}" for k in range(40)]
 WIDE = pd.DataFrame(np.random.default_rng(0).normal(size=(30, 41)), columns=["y", *NAMES])
@@ -17,10 +19,9 @@ CELLS = pd.read_csv(ROOT / "tests/data/faults/empty_cell.csv")
 
 
 def test_a_prior_identifies_more_columns_than_rows_in_any_order(tmp_path):
-    # The columns can fit the rows exactly, and sampling is slow unless the prior keeps sigma from zero.
-    priors = {"b": "normal(0, 1)", "sigma": "gamma(20, 20)"}
+    priors = {"b": "normal(0, 1)"}
     first, second = (quick_fit("y ~ " + " + ".join(order), WIDE, priors=priors) for order in (NAMES, NAMES[::-1]))
-    assert first.strategy == "plain"
+    assert first.converged
     a, b = (fit.tidy().set_index("term").loc[NAMES] for fit in (first, second))
     assert (np.abs(a.estimate - b.estimate) / np.hypot(a.mcse, b.mcse)).max() < 4.5
     first.save(tmp_path / "fit.nc")
@@ -60,3 +61,10 @@ def test_a_difference_can_be_estimable_where_its_rows_are_not():
     longer = excess(model, data.assign(end=data.end + 1))
     assert np.abs(longer).min() > 1e-6 > np.abs(longer[0] - longer[1]).max()
     assert not excess(replace(model, fixed=replace(model.fixed, null_directions=None)), data).size
+
+
+def test_the_wide_programs_log_density_is_the_plain_ones():
+    program = program_for("y ~ . - g + (1 | g)", WIDE.assign(g=np.arange(30) % 5))
+    tuned, oracle = stanli_model(program.code, program.data), Oracle(program, None)
+    points = np.random.default_rng(0).normal(size=(3, tuned.n_unconstrained))
+    assert np.ptp([tuned.log_prob_grad(x)[0] - oracle.log_density(x) for x in points]) < 1e-4

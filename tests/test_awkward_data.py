@@ -53,7 +53,8 @@ def test_default_priors_leave_a_clear_effect_alone(formula, data, term, expected
 def prior_covariance(formula, data):
     """Of the rows' linear predictors: the fixed part, and the group effects at unit standardised covariance."""
     priors = resolve_priors(model := model_of(formula, data), None)
-    fixed = model.X @ np.linalg.inv(priors.combinations) * [prior.used.named["scale"] for prior in priors.coefficients]
+    scales = [prior.used.named["scale"] for prior in priors.coefficients.priors]
+    fixed = model.X @ np.linalg.inv(priors.coefficients.combinations) * scales
     return [part @ part.T for part in (fixed, model.groups[0].Z @ priors.bases[0])]
 
 

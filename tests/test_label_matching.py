@@ -111,7 +111,7 @@ def test_a_new_row_finds_its_group(change):
 @pytest.mark.parametrize("change", [decomposed, str.upper])
 def test_a_fit_from_before_these_checks_keeps_its_own_labels(change, tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr("stanglm.fitting.tasks.checked_model", stanglm.model.model.build_model)
+        patch.setattr("stanglm.fitting.tasks.checked_model", stanglm.model.building.build_model)
         (fit := stanglm.fit_ml(FORMULA, respelt(change))).save(tmp_path / "fit.nc")
     loaded = stanglm.load(tmp_path / "fit.nc")
     assert loaded.tidy("ran_vals").level.nunique() == 48

@@ -7,7 +7,7 @@ from scipy import integrate, special, stats
 
 import stanglm
 from stanglm import StanglmError
-from stanglm.model.families import FAMILIES
+from stanglm.model.families.links import CLOGLOG, IDENTITY, LOG, LOGIT, PROBIT
 from tests.support import dataset, quick_fit, reference, simulated
 
 DATA = simulated().assign(id=lambda data: data.a + 100_000)
@@ -145,13 +145,13 @@ def test_ml_draws_of_crossed_effects_have_their_variances():
     np.testing.assert_allclose(spreads, fit.ranef().std_error, rtol=4.5 / np.sqrt(8000))
 
 
-@pytest.mark.parametrize("family", FAMILIES, ids=lambda family: f"{family.name}-{family.link}")
+@pytest.mark.parametrize("link", [IDENTITY, LOG, LOGIT, PROBIT, CLOGLOG], ids=lambda link: link.name)
 @pytest.mark.parametrize("sd", [0.3, 2.5])
-def test_population_means_are_the_integrals(family, sd):
-    expected = integrate.quad(
-        lambda b: family.inverse_link(np.array(b - 1)) * stats.norm.pdf(b, 0, sd), -40, 40, points=[0]
-    )[0]
-    assert family.marginal_mean(np.array([-1.0]), np.array([sd**2]))[0] == pytest.approx(expected, rel=1e-4)
+def test_population_means_are_the_integrals(link, sd):
+    expected = integrate.quad(lambda b: link.inverse(np.array(b - 1)) * stats.norm.pdf(b, 0, sd), -40, 40, points=[0])[
+        0
+    ]
+    assert link.mean(np.array([-1.0]), np.array([sd**2]))[0] == pytest.approx(expected, rel=1e-4)
 
 
 def test_the_population_average_is_that_over_new_groups(binary):

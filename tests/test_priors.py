@@ -12,7 +12,7 @@ DATA = simulated()
 
 def arguments(formula, data=DATA, priors=None, **options):
     resolved = resolve_priors(model_of(formula, data, **options), priors)
-    return np.array([prior.used.arguments for prior in resolved.coefficients])
+    return np.array([prior.used.arguments for prior in resolved.coefficients.priors])
 
 
 def test_default_scales_are_rstanarms():

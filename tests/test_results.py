@@ -48,7 +48,7 @@ def test_ml_group_coefficients_carry_the_joint_uncertainty(sleep_ml):
     X, Z = sleep_ml.model_matrix().to_numpy(), sleep_ml.effects_matrix().to_numpy()
     point = sleep_ml._result.parameters
     both = np.hstack([X, Z])
-    precision = both.T @ both / point.sigma[0] ** 2
+    precision = both.T @ both / point.own["sigma"][0, 0] ** 2
     precision[2:, 2:] += np.kron(np.linalg.inv(point.covariances[0][:, :, 0]), np.eye(18))
     sums = np.hstack([np.repeat(np.eye(2), 18, axis=0), np.eye(36)])
     np.testing.assert_allclose(sleep_ml.coef().std_error, np.sqrt(np.diag(sums @ np.linalg.solve(precision, sums.T))))

@@ -68,7 +68,7 @@ def test_even_weights_need_no_smoothing(monkeypatch):
 def test_terms_that_importance_sampling_fails_for_are_refitted():
     """With flat priors on a line's coefficients and on sigma, a left-out row has a Student density."""
     data = pd.DataFrame({"x": [*np.linspace(0, 1, 24), 8], "y": [*np.random.default_rng(0).normal(size=24), 14]})
-    fit = quick_fit("y ~ x", data, priors=dict.fromkeys(["Intercept", "b", "sigma"], "flat"), draws=10_000)
+    fit = quick_fit("y ~ x", data, priors=dict.fromkeys(["Intercept", "b", "sigma"], "flat"), draws=50_000)
     line, last = np.polyfit(data.x[:24], data.y[:24], 1, cov="unscaled"), np.array([8, 1])
     squares = np.sum((data.y[:24] - np.polyval(line[0], data.x[:24])) ** 2)
     exact = stats.t.logpdf(14, 21, line[0] @ last, np.sqrt(squares / 21 * (1 + last @ line[1] @ last)))

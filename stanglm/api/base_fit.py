@@ -52,7 +52,7 @@ class Fit(Predictions, Generic[Kind]):
 
     @property
     def link(self) -> str:
-        return self._result.model.family.link
+        return self._result.model.family.link.name
 
     @property
     def nobs(self) -> int:
@@ -81,7 +81,8 @@ class Fit(Predictions, Generic[Kind]):
         interval: str = "central",
         exponentiate: bool = False,
     ) -> pd.DataFrame:
-        """One row for each parameter among `effects`: "fixed", "ran_pars" (SDs and correlations) and "ran_vals".
+        """One row for each parameter among `effects`: "fixed", "ran_pars" (SDs and correlations), "ran_vals" (group
+        effects), "family" (its own parameters), "threshold", "dispersion", "zero_inflation" and "hurdle".
 
         `exponentiate` turns fixed and group effects into odds, hazard or rate ratios.
 
@@ -109,7 +110,7 @@ class Fit(Predictions, Generic[Kind]):
         >>> print(admissions.odds_ratios().loc["male", "estimate"].round(2))
         1.84
         """
-        if not self._result.model.family.has_odds_form:
+        if self._result.model.family.ratio != "odds ratio":
             raise StanglmError(f"The {self.link} link gives no odds ratios. See tidy(exponentiate=True).")
         return self.tidy("fixed", level, exponentiate=True).set_index("term")[ESTIMATE_COLUMNS]
 

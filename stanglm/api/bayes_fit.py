@@ -125,6 +125,12 @@ class BayesFit(Fit[BayesResult]):
         require_choice("program", program, ("plain", "ran"))
         return self._result.plain_program().code if program == "plain" else self._result.posterior.code
 
+    def stan_model(self) -> Any:
+        """cmdstanpy's `CmdStanModel` of the plain program, built if need be. `stan_data()` is its data."""
+        from stanglm.engine.handover import stan_model
+
+        return stan_model(self.stan_code())
+
     def stan_data(self) -> dict[str, Any]:
         """The plain program's data, ready for `json.dump` or cmdstanpy.
 
@@ -157,18 +163,23 @@ def fit(
     reference: Mapping[str, object] | None = None,
     coding: str | Mapping[str, Any] | None = None,
     subset: str | None = None,
+    dispersion: str | None = None,
+    zero_inflation: str | None = None,
+    hurdle: str | None = None,
     cache: StrPath | bool | None = None,
     progress: bool = True,
     **unknown: object,
 ) -> BayesFit:
     """Samples the posterior of a multilevel model with Stan.
 
-    `data` is a pandas or polars frame, or a path. `family` is gaussian, bernoulli, binomial or poisson; left out, it
+    `data` is a pandas or polars frame, or a path. `family` is one of docs/families.md; left out, it
     follows from the response. `priors` maps keys such as "b" or "sd" to text such as "normal(0, 1)". Each chain keeps
     `draws` draws, every `thin`-th. The seed is recorded, and gives the same draws on any number of `cores`.
     `success`, `factors` and `reference` declare the value counted as 1, columns of labels, and their first levels.
     `coding` gives all factors, or those in a dictionary, "treatment", "sum", "helmert", "difference" or "poly"
     contrasts, or a matrix. `subset` is a condition on the rows to use, such as "age >= 18".
+    `dispersion`, `zero_inflation` and `hurdle` are formulas such as "~ sex", for the log of the family's own first
+    parameter and for the logit of the chance of a zero.
     `cache` is a folder of fits, or True for the user's own: a fit found there with the same inputs is not run again.
 
     >>> fb = stanglm.fit("Reaction ~ Days + (Days | Subject)", sleepstudy, priors={"b": "normal(0, 20)"}, seed=1)
@@ -191,7 +202,7 @@ def fit(
         cores=cores,
         progress=progress,
     )
-    table = load_table(data, [formula], subset=subset)
+    table = load_table(data, spec)
     result, about = run_cached(Task.checked(spec, table, settings, priors), cache, any_seed=seed is None)
     assert isinstance(result, BayesResult)
     arguments = vars(settings) | {"seed": result.seed, "priors": result.priors.given, "cache": cache}

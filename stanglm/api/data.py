@@ -10,7 +10,7 @@ import pandas as pd
 
 from stanglm.errors import StanglmError, require_choice
 from stanglm.model.columns import FILE_ROW, as_frame
-from stanglm.model.formula import parse_formula
+from stanglm.model.spec import Spec
 from stanglm.model.syntax import parse_expression
 from stanglm.reading.files import read_file
 from stanglm.reading.options import ReadOptions
@@ -37,24 +37,23 @@ def read_table(
     """
     if not isinstance(path, str | os.PathLike):
         raise StanglmError(f"read_table needs a path, not a {type(path).__name__}.")
-    return read_file(path, for_formulas([formula] if formula else [], ReadOptions(sep, decimal, missing, sheet)))
+    return read_file(path, for_spec(Spec(formula) if formula else None, ReadOptions(sep, decimal, missing, sheet)))
 
 
-def for_formulas(formulas: Sequence[str], options: ReadOptions, subset: str | None = None) -> ReadOptions:
-    parsed = [parse_formula(formula) for formula in formulas]
-    measured = {name for formula in parsed for name in formula.measured_names}
-    names = list(dict.fromkeys([*options.names, *(name for formula in parsed for name in formula.names)]))
-    tested = parse_expression(subset).names if isinstance(subset, str) else []
-    measured |= set(tested) - set(names)
+def for_spec(spec: Spec | None, options: ReadOptions) -> ReadOptions:
+    if spec is None:
+        return options
+    formula = spec.parsed()
+    names = list(dict.fromkeys([*options.names, *formula.names]))
+    tested = parse_expression(spec.subset).names if spec.subset else []
+    measured = {*formula.measured_names, *(set(tested) - set(names))}
     names = list(dict.fromkeys([*names, *tested]))
     return replace(options, names=names, labels=[name for name in names if name not in measured])
 
 
-def load_table(
-    data: Any, formulas: Sequence[str], options: ReadOptions | None = None, subset: str | None = None
-) -> pd.DataFrame:
+def load_table(data: Any, spec: Spec, options: ReadOptions | None = None) -> pd.DataFrame:
     if isinstance(data, str | os.PathLike):
-        return read_file(data, for_formulas(formulas, options or ReadOptions(), subset)).rename_axis(FILE_ROW)
+        return read_file(data, for_spec(spec, options or ReadOptions())).rename_axis(FILE_ROW)
     return as_frame(data)
 
 

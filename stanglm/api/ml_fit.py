@@ -92,6 +92,9 @@ def fit_ml(
     reference: Mapping[str, object] | None = None,
     coding: str | Mapping[str, Any] | None = None,
     subset: str | None = None,
+    dispersion: str | None = None,
+    zero_inflation: str | None = None,
+    hurdle: str | None = None,
     cache: StrPath | bool | None = None,
     **unknown: object,
 ) -> MLFit:
@@ -107,7 +110,7 @@ def fit_ml(
     """
     refuse_unknown_arguments(fit_ml, unknown)
     spec = Spec.among(locals())
-    settings, table = MLSettings(nagq, reml, method), load_table(data, [formula], subset=subset)
+    settings, table = MLSettings(nagq, reml, method), load_table(data, spec)
     result, about = run_cached(Task.checked(spec, table, settings), cache)
     assert isinstance(result, MLResult)
     warn_if_unsound(result)

@@ -29,7 +29,7 @@ class Predictions:
     _result: Result
 
     def _new(self, newdata: Any) -> pd.DataFrame | None:
-        return None if newdata is None else load_table(newdata, [self._result.model.formula.text])
+        return None if newdata is None else load_table(newdata, self._result.model.spec)
 
     def predict(
         self,

@@ -41,7 +41,7 @@ def inputs(task: Task) -> dict[str, Any]:
         **model.spec.arguments,
         "formula": model.formula.text,
         "family": model.family.name,
-        "link": model.family.link,
+        "link": model.family.link.name,
         "success": model.success,
         "priors": task.priors and task.priors.given,
         "data": {"sha256": data_hash(model), "rows_used": model.nobs},

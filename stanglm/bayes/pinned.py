@@ -23,9 +23,11 @@ def conditional_draws(model: Model, point: Parameters, settings: SamplerSettings
     known = model.at_beta(point.beta[:, 0])
     priors, tuning = resolve_priors(known, None), Tuning(300, 1, 0.9, 10)
     with single_threaded_blas():
-        design = Design(known, priors.bases)
+        design = Design(known, priors.bases, rescales=False)
         coordinates = Coordinates(design, priors)
-        program = TransportProgram(coordinates, pinned_pilot(coordinates, design.root_of(point)[:, :, 0]))
+        program = TransportProgram(
+            coordinates, pinned_pilot(coordinates, design.root_of(point)[:, :, 0], design.own_of(point)[:, 0])
+        )
         run = run_program(program, settings, tuning)
         effects = program.recover(run.values, settings).effects
     density = Labelled("fixed", None, [None], ["the log-density"], run.statistics["lp"].reshape(1, -1))

@@ -40,6 +40,7 @@ def check_feasible(model: Model, priors: Priors, settings: SamplerSettings) -> N
     if settings.prior_only and not priors.is_proper:
         raise StanglmError("prior_only needs proper priors, and a flat prior cannot be drawn from.")
     per_draw = model.X.shape[1] + sum(len(g.columns) * (g.size + len(g.columns)) for g in model.groups) + 8
+    per_draw += sum(block.size for block in model.blocks)
     advice = "Ask for fewer draws or chains; thin keeps their quality."
     limits.check("numbers in the draws", per_draw * settings.total_draws, limits.DRAW_CELLS, advice)
 

@@ -115,8 +115,8 @@ def _add_model(command: argparse.ArgumentParser) -> None:
     )
     command.add_argument("formula", metavar="FORMULA", help="an lme4 formula, in quotes")
     model = command.add_argument_group("the model")
-    model.add_argument("--family", help="gaussian, bernoulli, binomial or poisson (default: from the response)")
-    model.add_argument("--link", help="logit, probit or cloglog, for binary and binomial responses")
+    model.add_argument("--family", help="such as poisson; a wrong name lists them all (default: from the response)")
+    model.add_argument("--link", help="logit, probit or cloglog, where the family has a choice")
     model.add_argument(
         "--prior", dest="priors", action="append", metavar="KEY=DIST", help="such as 'sd=exponential(1)'"
     )
@@ -130,6 +130,9 @@ def _add_model(command: argparse.ArgumentParser) -> None:
         metavar="[COLUMN=]NAME",
         help="treatment, sum, helmert, difference or poly; for one column, also a matrix such as '[[-0.5], [0.5]]'",
     )
+    model.add_argument("--dispersion", metavar="FORMULA", help="for the log of sigma, shape or phi, such as '~ sex'")
+    model.add_argument("--zero-inflation", metavar="FORMULA", help="for the logit of the chance of an extra zero")
+    model.add_argument("--hurdle", metavar="FORMULA", help="for the logit of the chance of a zero")
     model.add_argument("--subset", metavar="CONDITION", help="the rows to use, such as 'age >= 18'")
     _add_reading(command)
 

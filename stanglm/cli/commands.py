@@ -56,7 +56,7 @@ def _read(data: str, formula: str, options: dict[str, Any]) -> pd.DataFrame:
         options["reference"] = _pairs("reference", options["reference"], str.partition)
     if "coding" in options:
         options["coding"] = _coding(options["coding"])
-    return load_table(data, [formula], _reading(options), options.get("subset"))
+    return load_table(data, Spec.among(options | {"formula": formula}), _reading(options))
 
 
 def _coding(entries: list[str]) -> str | dict[str, Any]:
@@ -132,7 +132,7 @@ def _load_named(paths: list[str]) -> dict[str, Any]:
 
 def predict(fit: str, newdata: str | None = None, **options: Any) -> int:
     loaded, reading = api.load(fit), _reading(options)
-    table = None if newdata is None else load_table(newdata, [loaded.formula], reading)
+    table = None if newdata is None else load_table(newdata, loaded._result.model.spec, reading)
     print(prediction_csv(loaded.predict(table, **options), loaded._result.model), end="")
     return _status([loaded])
 

@@ -5,6 +5,7 @@ from stanglm.engine.toolchain import cache_folder, find_toolchain
 from stanglm.errors import counted
 from stanglm.model.families import find_family
 from stanglm.parallel import usable_cores
+from stanglm.programs.rows import RowShape
 from stanglm.programs.tuned import tuned_code
 
 #: No group term, one factor, two nested factors and two crossed ones.
@@ -21,7 +22,10 @@ def set_up(build: bool) -> dict[str, str]:
     """What was found, for people."""
     tools = find_toolchain()
     if build:
-        codes = [tuned_code(strategy, find_family(family), depths) for strategy, family, depths in COMMON_SHAPES]
+        codes = [
+            tuned_code(strategy, RowShape(find_family(family), strategy == "marginal"), depths)
+            for strategy, family, depths in COMMON_SHAPES
+        ]
         builds.build_all(tools, codes, min(usable_cores(), _MOST_BUILDS_AT_ONCE))
     return {
         "CmdStan": f"{tools.version} in {tools.cmdstan} ({tools.origin})",

@@ -17,7 +17,8 @@ from stanglm.mle.design import Design
 from stanglm.mle.estimate import MLEstimate, estimate
 from stanglm.mle.joint import JointNormal, Spread
 from stanglm.mle.search import MLSettings
-from stanglm.model.labels import Labelled
+from stanglm.mle.uncertainty import NUDGE
+from stanglm.model.labels import LINEAR_EFFECTS, Labelled, labelled
 from stanglm.model.model import Model
 from stanglm.model.parameters import Parameters
 from stanglm.model.priors import Priors
@@ -122,7 +123,10 @@ class MLResult:
 
     @property
     def bic(self) -> float:
-        return float(np.log(self.model.nobs)) * self.estimate.parameter_count - 2 * self.estimate.loglik
+        return (
+            float(np.log(self.model.observations.weights.sum())) * self.estimate.parameter_count
+            - 2 * self.estimate.loglik
+        )
 
     @cached_property
     def _spread_intervals(self) -> dict[float, SpreadIntervals]:
@@ -135,35 +139,49 @@ class MLResult:
         if not has_effects:
             return freedom
         # An effect's variance vanishes with its SD, which near zero would leave it next to no degrees of freedom.
-        return np.maximum(
-            freedom, min([*self.estimate.freedom, *(grouping.size - 1 for grouping in self.model.groups)])
-        )
+        return np.maximum(freedom, self.between_groups_freedom)
 
     def estimates(self, parts: list[Labelled], interval: Interval) -> list[Columns]:
         """`parts` are whole kinds of effect, in the order of `labelled`."""
         interval.require_central()
-        errors_of = {
-            "fixed": iter(np.sqrt(self.vcov.diagonal())),
-            "ran_pars": iter(self.estimate.variance_errors),
-            "ran_vals": (error for grouping in self.estimate.mode_errors for error in grouping.flat),
-        }
         spreads = self._spread_intervals.setdefault(
             interval.level, SpreadIntervals(self.model, self.estimate, interval)
         )
-        columns, positions = [], count()
+        first_own = sum(len(part.terms) for part in labelled(self.model, self.parameters, "ran_pars"))
+        positions = {"ran_pars": count(), "family": count(first_own)}
+        mode_errors = (errors for grouping in self.estimate.mode_errors for errors in grouping)
+        columns = []
         for part in parts:
-            values, errors = part.values[:, 0], np.fromiter(errors_of[part.effect], float, len(part.terms))
-            if part.effect == "ran_pars":
-                bounds = np.transpose([spreads[next(positions)] for _ in part.terms])
+            values = part.values[:, 0]
+            if part.effect in positions:
+                places = [next(positions[part.effect]) for _ in part.terms]
+                errors, bounds = spreads.reported_errors[places], np.transpose([spreads[place] for place in places])
             else:
-                bounds = interval.of_t(values, errors, self.estimate.freedom if part.effect == "fixed" else np.inf)
+                errors = next(mode_errors) if part.effect == "ran_vals" else self._errors(part)
+                bounds = interval.of_t(values, errors, self._freedom(part))
             columns.append(dict(zip(ESTIMATE_COLUMNS, [values, errors, *bounds])))
         return columns
 
+    def _errors(self, part: Labelled) -> Array:
+        if part.effect == "fixed":
+            return np.sqrt(self.vcov.diagonal())
+        errors = np.linalg.norm(self.estimate.nudged.own[part.effect] - part.values, axis=1) / NUDGE
+        return np.where(np.isin(part.names, self.estimate.unbounded), np.nan, errors)
+
+    @property
+    def between_groups_freedom(self) -> float:
+        """The fewest that any coefficient or grouping factor has."""
+        return min([np.inf, *self.estimate.freedom, *(grouping.size - 1 for grouping in self.model.groups)])
+
+    def _freedom(self, part: Labelled) -> Array:
+        """A threshold is an intercept, and so rests on the groups."""
+        freedom = self.between_groups_freedom if part.effect == "threshold" else np.inf
+        return self.estimate.freedom if part.effect == "fixed" else np.full(len(part.terms), freedom)
+
     def details(self, part: Labelled, estimates: Columns) -> Columns:
-        if part.effect != "fixed":
+        if part.effect not in LINEAR_EFFECTS:
             return dict.fromkeys(("statistic", "df", "p_value"), np.full(len(part.terms), np.nan))
-        statistic, freedom = estimates["estimate"] / estimates["std_error"], self.estimate.freedom
+        statistic, freedom = estimates["estimate"] / estimates["std_error"], self._freedom(part)
         return {"statistic": statistic, "df": freedom, "p_value": 2 * special.stdtr(freedom, -np.abs(statistic))}
 
 

@@ -1,4 +1,4 @@
-"""An ML fit's intervals for its SDs and correlations."""
+"""An ML fit's intervals for its SDs, its correlations and its family's own parameters."""
 
 from collections.abc import Callable
 from functools import cached_property, partial
@@ -10,7 +10,7 @@ from stanglm.fitting.intervals import Interval
 from stanglm.mle.design import Design
 from stanglm.mle.estimate import MLEstimate
 from stanglm.mle.profile import Profiles
-from stanglm.model.labels import labelled
+from stanglm.model.labels import SPREAD_EFFECTS, labelled
 from stanglm.model.model import Model
 from stanglm.parallel import single_threaded_blas
 
@@ -24,24 +24,31 @@ class SpreadIntervals:
 
     def __init__(self, model: Model, estimate: MLEstimate, interval: Interval) -> None:
         self.model, self.estimate, self.interval = model, estimate, interval
-        parts = labelled(model, estimate.parameters, "ran_pars")
+        parts = labelled(model, estimate.parameters, SPREAD_EFFECTS)
         self.values = np.concatenate([[], *(part.values[:, 0] for part in parts)])
-        self.is_sd = np.array([term.startswith("sd__") for part in parts for term in part.terms], dtype=bool)
+        self.is_positive = np.array(
+            [not term.startswith("cor__") and term != "ar" for part in parts for term in part.terms], dtype=bool
+        )
+        is_unbounded = [name in estimate.unbounded for part in parts for name in part.names]
+        self.reported_errors = np.where(is_unbounded, np.nan, estimate.variance_errors)
         with np.errstate(all="ignore"):
-            self.errors = estimate.variance_errors / np.where(self.is_sd, self.values, 1 - self.values**2)
-            free = interval.of_t(np.where(self.is_sd, np.log(self.values), np.arctanh(self.values)), self.errors)
-            self.wald = np.where(self.is_sd, np.exp(free), np.tanh(free))
+            self.errors = self.reported_errors / np.where(self.is_positive, self.values, 1 - self.values**2)
+            free = interval.of_t(np.where(self.is_positive, np.log(self.values), np.arctanh(self.values)), self.errors)
+            self.wald = np.where(self.is_positive, np.exp(free), np.tanh(free))
         self._known: dict[int, Array] = {}
         self._ways: list[Callable[[], Array]] = []
         for group, grouping in enumerate(model.groups):
             first = len(self._ways)
             self._ways += [partial(self._sd, group, column) for column in range(len(grouping.columns))]
             self._ways += [partial(self._correlation, group, pair, first) for pair in grouping.correlated_pairs]
-        self._ways.append(lambda: self._profiles.sigma())
+        self._ways += [partial(self._single, block.name) for block in model.blocks if block.is_single]
 
     @cached_property
     def _profiles(self) -> Profiles:
         return Profiles(Design(self.model), self.estimate, self.interval.level)
+
+    def _single(self, name: str) -> Array:
+        return self._profiles.single(name)
 
     def _sd(self, group: int, column: int) -> Array:
         return self._profiles.sd(group, column)

@@ -50,13 +50,6 @@ class Task:
             check_settings(model := checked_model(spec, table), settings)
             return cls(model, settings)
         model = checked_model(spec, table, _identified_by(priors))
-        if not model.fixed.has_full_rank:
-            if settings.strategy not in ("auto", "plain"):
-                raise StanglmError(
-                    f"Only their priors tell some coefficients apart, so the {settings.strategy} strategy "
-                    "cannot fit this model. Use 'auto'."
-                )
-            settings = replace(settings, strategy="plain")
         resolved = resolve_priors(model, priors)
         check_feasible(model, resolved, settings)
         return cls(model, settings, resolved)
@@ -83,11 +76,9 @@ class Task:
     def on_rows(self, rows: Array) -> "Task":
         """The same columns and priors, for fewer rows."""
         model = self.model.subset(rows)
-        if np.linalg.matrix_rank((model.X - model.centre) / column_units(model.X, model.trials)) == model.X.shape[1]:
-            return replace(self, model=model)
-        if isinstance(self.settings, MLSettings):
+        scaled = (model.X - model.centre) / column_units(model.X, model.counts)
+        if isinstance(self.settings, MLSettings) and np.linalg.matrix_rank(scaled) < model.X.shape[1]:
             raise StanglmError(
                 "Without one of the folds, some coefficient has no data. Use more folds, or a Bayesian fit."
             )
-        # Only its prior speaks to some coefficient, and the pilot fit needs data for all.
-        return replace(self, model=model, settings=replace(self.settings, strategy="plain"))
+        return replace(self, model=model)

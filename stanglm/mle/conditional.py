@@ -17,11 +17,11 @@ Moments = tuple[tuple[Array, ...], tuple[Array, ...]]
 
 def means_by_quadrature(model: Model, point: Parameters) -> Moments | None:
     """Means and SDs by grouping, each (columns, groups). None where quadrature cannot give them."""
-    design = Design(model.at_beta(point.beta[:, 0]))
+    design = Design(model.at_beta(point.beta[:, 0]), rescales=False)
     if len(design.nests) > 1 or not is_affordable(design, fewest_nodes(design)):
         return None
-    root = design.root_of(point)[:, :, 0]
-    modes = LaplaceLikelihood(design).modes(root, np.zeros(0))
+    root, own = design.root_of(point)[:, :, 0], design.own_of(point)
+    modes = LaplaceLikelihood(design).modes(root, own[:, 0], np.zeros(0))
 
     def moments(nodes: Nodes) -> tuple[Array, list[Array]]:
         likelihood = QuadratureLikelihood(design, nodes)
@@ -38,7 +38,7 @@ def means_by_quadrature(model: Model, point: Parameters) -> Moments | None:
     _, (means, variances), is_settled = add_nodes(design, fewest_nodes(design), moments, agree)
     if not is_settled:
         return None
-    converted = design.parameters(point.beta[:0], root[:, :, None], point.sigma, design.times(root, means)[:, None])
+    converted = design.parameters(point.beta[:0], root[:, :, None], own, design.times(root, means)[:, None])
     return tuple(effects[:, :, 0] for effects in converted.effects), design.effect_sds(root, variances)
 
 
@@ -52,7 +52,7 @@ def log_density(model: Model, point: Parameters, group: int, level: int, column:
     groups[group] = replace(grouping, Z=grouping.Z - np.outer(slope, np.eye(len(regression))[column]))
     known = replace(model.at_beta(point.beta[:, 0]), groups=tuple(groups))
     bases = [np.eye(len(other.columns)) for other in groups]
-    design = Design(known, bases)
+    design = Design(known, bases, rescales=False)
     is_nested = len(design.nests) == 1
     if is_nested:
         outermost = design.tiers[-1].codes
@@ -60,11 +60,13 @@ def log_density(model: Model, point: Parameters, group: int, level: int, column:
         known, slope = known.subset(rows), slope[rows]
 
     def loglik(value: float, nodes: Nodes) -> float:
-        design = Design(replace(known, offset=known.offset + slope * value), bases)
+        design = Design(replace(known, offset=known.offset + slope * value), bases, rescales=False)
         likelihood = QuadratureLikelihood(design, nodes) if nodes else LaplaceLikelihood(design)
-        return likelihood.integral(likelihood.modes(design.root_of(point)[:, :, 0], np.zeros(0))).value
+        return likelihood.integral(
+            likelihood.modes(design.root_of(point)[:, :, 0], design.own_of(point)[:, 0], np.zeros(0))
+        ).value
 
-    design, nodes = Design(known, bases), Nodes()
+    design, nodes = Design(known, bases, rescales=False), Nodes()
     if is_nested and is_affordable(design, fewest_nodes(design)):
         middle = values[len(values) // 2]
         nodes = add_nodes(design, fewest_nodes(design), lambda n: loglik(middle, n), lambda a, b: abs(a - b) < 1e-4)[0]

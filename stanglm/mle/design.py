@@ -7,50 +7,92 @@ from functools import cached_property
 import numpy as np
 from scipy import linalg, sparse
 
-from stanglm.arrays import Array, blocks_of, slices, weighted_moments
+from stanglm.arrays import Array, blocks_of, column_units, slices
 from stanglm.errors import StanglmError
 from stanglm.mle.nest import Nest, Tier, rows_matrix, tiers_of
+from stanglm.mle.own import OwnParameters
+from stanglm.model.families.gaussian import GAUSSIAN
 from stanglm.model.model import Model
 from stanglm.model.parameters import Parameters
 
 
+def _orthonormal(X: Array, shares: Array) -> tuple[Array, Array]:
+    """X @ B, whose weighted mean squares are 1 and mean products 0, and B. Past the rank of X its columns are zero."""
+    units = column_units(X, shares * len(X))
+    scaled = np.sqrt(shares)[:, None] * X / units
+    orthonormal, triangle = linalg.qr(scaled, mode="economic", check_finite=False)
+    if len(X) >= len(units) and np.abs(triangle.diagonal()).min(initial=1) > 1e-9:
+        return orthonormal / np.sqrt(shares)[:, None], linalg.solve_triangular(triangle, np.eye(len(units))) / units[
+            :, None
+        ]
+    _, sizes, axes = np.linalg.svd(triangle)
+    sizes = np.pad(sizes * (sizes > 1e-9), (0, len(units) - len(sizes)))
+    basis = axes.T / np.where(sizes, sizes, 1) / units[:, None]
+    return X @ basis * (sizes > 0), basis
+
+
+def _rough_fit(model: Model, X: Array, outcome: Array, shares: Array) -> tuple[Array, float]:
+    """Coefficients for an orthonormal X, and the size of their residuals."""
+    fit = X.T @ (shares * outcome)
+    fit += X.T @ (shares * (outcome - X @ fit))  # recovers the digits that a large mean cost
+    unit = float(np.sqrt(np.average((outcome - X @ fit) ** 2, weights=shares)))
+    if "se" in model.formula.additions:
+        return fit, max(unit, model.typical_scale)
+    if len(outcome) <= X.any(axis=0).sum():
+        return fit, float(outcome.std(ddof=1))
+    if unit <= 1e-15 * np.abs(outcome).max() + 1e-12 * np.ptp(outcome):
+        raise StanglmError(f"The predictors give {model.formula.response.text} exactly, leaving no residual.")
+    for _ in range(0 if model.family.is_least_squares else 40):  # heavy tails must not set the unit
+        damped = shares * 4 / (3 + ((outcome - X @ fit) / unit) ** 2)
+        fit = fit + np.linalg.lstsq((X.T * damped) @ X, X.T @ (damped * (outcome - X @ fit)))[0]
+        unit = float(np.sqrt(damped @ (outcome - X @ fit) ** 2 / damped.sum()))
+    return fit, unit
+
+
 class Design:
-    """X is orthonormal, each Z is in the given basis, and a Gaussian y is its least-squares residual over `unit`.
+    """X is orthonormal, and each Z is in the given basis. A y in units of its own becomes a residual over `unit`.
 
     Tiers stand nest after nest, innermost first. Lambda, called `root`, is one block-diagonal matrix over them all.
     """
 
-    def __init__(self, model: Model, bases: Sequence[Array] | None = None) -> None:
-        self.model, self.family = model, model.family
-        self.bases = [grouping.standard_basis(model.trials) for grouping in model.groups] if bases is None else bases
-        self.y, self.trials, self.offset = model.y, model.trials, model.offset
-        centre = model.centre
-        orthonormal, triangle = linalg.qr(model.X - centre, mode="economic", check_finite=False)
-        self.X = orthonormal * np.sqrt(model.nobs)
-        self.unit, origin = 1.0, np.zeros(len(centre))
-        if self.family.has_sigma:
-            origin = self._take_least_squares_fit()
-        to_centred = linalg.solve_triangular(triangle, np.eye(len(centre))) * np.sqrt(model.nobs)
+    def __init__(self, model: Model, bases: Sequence[Array] | None = None, rescales: bool = True) -> None:
+        self.model, observations, to_linear = model, model.observations, model.family.to_linear
+        self.family = GAUSSIAN if model.family.is_least_squares else model.family
+        self.bases = [grouping.standard_basis(model.counts) for grouping in model.groups] if bases is None else bases
+        self.trials, self.row_count = model.trials, float(observations.weights.sum())
+        weights = observations.weights
+        if observations.scale is not None:
+            weights = weights * (model.typical_scale / observations.scale) ** 2
+        self.X, to_centred = _orthonormal(model.X - model.centre, weights / self.row_count)
+        self.rank = int(self.X.any(axis=0).sum())
+        y, origin, self.unit = to_linear(model.y) if to_linear else model.y, np.zeros(self.X.shape[1]), 1.0
+        if to_linear and rescales:
+            origin, self.unit = _rough_fit(model, self.X, y - model.offset, weights / self.row_count)
+            self.y, self.offset = (y - model.offset - self.X @ origin) / self.unit, np.zeros(len(y))
+        else:
+            self.y, self.offset = y, model.offset
+        self.own = OwnParameters(model, self.family, self.y, self.unit)
         #: The model's coefficients are beta_origin + to_beta @ beta.
-        self.to_beta = model.uncentring(centre) @ to_centred * self.unit
-        self.beta_origin = model.uncentring(centre) @ to_centred @ origin
+        self.to_beta = model.uncentring(model.centre) @ to_centred * self.unit
+        self.beta_origin = self.to_beta @ origin / self.unit
         self.nests = self._nests()
         self.tiers = [tier for nest in self.nests for tier in nest.tiers]
         self.width = sum(tier.width for tier in self.tiers)
         self.effect_count = sum(tier.width * tier.size for tier in self.tiers)
 
-    def _take_least_squares_fit(self) -> Array:
-        outcome, rows = self.y - self.offset, len(self.y)
-        fit = self.X.T @ outcome / rows
-        fit += self.X.T @ (outcome - self.X @ fit) / rows  # recovers the digits that a large mean cost
-        residual = outcome - self.X @ fit
-        self.unit = float(np.sqrt(np.mean(residual**2)))
-        if rows == len(fit):
-            self.unit = float(weighted_moments(outcome, self.trials)[1])
-        elif self.unit <= 1e-15 * np.abs(outcome).max() + 1e-12 * np.ptp(outcome):
-            raise StanglmError(f"The predictors give {self.model.formula.response.text} exactly, leaving no residual.")
-        self.y, self.offset = residual / self.unit, np.zeros(rows)
-        return fit
+    @property
+    def is_wide(self) -> bool:
+        """Whether X has more columns than it needs to give a Gaussian y exactly."""
+        return self.own.is_relative and self.X.shape[1] >= self.rank == len(self.y)
+
+    @cached_property
+    def log_jacobian(self) -> float:
+        """What the model's log-likelihood has beyond that of this y."""
+        model, own = self.model, {own.name: np.ones(1) for own in self.family.own}
+        if model.family is self.family:
+            return -self.row_count * float(np.log(self.unit))
+        ours, theirs = (family.constant(model.y, model.trials, **own) for family in (self.family, model.family))
+        return float(model.observations.weights @ (theirs - ours) - self.row_count * np.log(self.unit))
 
     def _nests(self) -> list[Nest]:
         groups = self.model.groups
@@ -122,7 +164,7 @@ class Design:
             total[tier.columns, tier.columns] = a @ b.T
         return total
 
-    def parameters(self, beta: Array, root: Array, sigma: Array, effects: Array | None = None) -> Parameters:
+    def parameters(self, beta: Array, root: Array, own: Array, effects: Array | None = None) -> Parameters:
         """Back to the model's units and order. Each argument ends in an axis of draws. `effects` is used up: they
         can fill most of the memory, so they are converted where they lie."""
         roots, by_group = {}, {}
@@ -130,18 +172,21 @@ class Design:
             basis = self.bases[tier.group] * self.unit
             roots[tier.group] = np.einsum("ak,kbs->abs", basis, root[tier.columns, tier.columns])
             if effects is not None:
-                part = by_group[tier.group] = effects[tier.effects].reshape(tier.width, tier.size, len(sigma))
-                for groups in blocks_of(tier.size, tier.width * len(sigma)):
+                part = by_group[tier.group] = effects[tier.effects].reshape(tier.width, tier.size, beta.shape[1])
+                for groups in blocks_of(tier.size, tier.width * beta.shape[1]):
                     part[:, groups] = np.tensordot(basis, part[:, groups], 1)
         return Parameters(
-            self.beta_origin[:, None] + self.to_beta @ beta,
+            coefficients := self.beta_origin[:, None] + self.to_beta @ beta,
             tuple(roots[group] for group in sorted(roots)),
-            sigma * self.unit,
+            self.own.values(own, coefficients),
             tuple(by_group[group] for group in sorted(by_group)),
         )
 
     def beta_of(self, parameters: Parameters) -> Array:
         return np.linalg.solve(self.to_beta, parameters.beta - self.beta_origin[:, None])
+
+    def own_of(self, parameters: Parameters) -> Array:
+        return self.own.free(parameters.own, parameters.beta)
 
     def root_of(self, parameters: Parameters) -> Array:
         root = np.zeros((self.width, self.width, parameters.count))
@@ -151,7 +196,9 @@ class Design:
 
     def effects_of(self, parameters: Parameters) -> Array:
         parts = [self._from_model(tier, parameters.effects[tier.group]) for tier in self.tiers]
-        return np.vstack([np.empty((0, parameters.count)), *(part.reshape(-1, parameters.count) for part in parts)])
+        return np.vstack(
+            [np.empty((0, parameters.count)), *(part.reshape(part.shape[0] * part.shape[1], -1) for part in parts)]
+        )
 
     def _from_model(self, tier: Tier, values: Array) -> Array:
         return np.tensordot(np.linalg.inv(self.bases[tier.group] * self.unit), values, 1)

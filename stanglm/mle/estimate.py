@@ -9,6 +9,7 @@ from stanglm.arrays import Array
 from stanglm.errors import EngineError
 from stanglm.mle.design import Design
 from stanglm.mle.freedom import counting_roots
+from stanglm.mle.gaussian import GaussianLikelihood
 from stanglm.mle.joint import freedom_of
 from stanglm.mle.nodes import Nodes
 from stanglm.mle.objective import Objective
@@ -17,7 +18,7 @@ from stanglm.mle.search import WIDE_EFFECTS, MLSettings, Optimum, search
 from stanglm.mle.separation import separated_directions, separated_within_groups
 from stanglm.mle.uncertainty import NUDGE, Uncertainty, uncertainty
 from stanglm.mle.value import LikelihoodValue
-from stanglm.model.labels import labelled
+from stanglm.model.labels import SPREAD_EFFECTS, block_names, labelled
 from stanglm.model.model import Model
 from stanglm.model.parameters import Parameters
 from stanglm.parallel import single_threaded_blas
@@ -35,7 +36,7 @@ class MLEstimate:
     #: Where `JointNormal.freedom` takes a variance, and what that gives for each coefficient.
     freedom_points: Parameters
     freedom: Array
-    #: Standard errors of the SDs and correlations, in the order of `labelled`.
+    #: Standard errors of the SDs, correlations and the family's own parameters, in the order of `labelled`.
     variance_errors: Array
     loglik: float
     parameter_count: int
@@ -49,6 +50,8 @@ class MLEstimate:
     separated: tuple[str, ...]
     #: (coefficients, directions in which they run off to infinity)
     separated_directions: Array
+    #: The blocks' parameters that run off to a limit, by their names in `labelled`.
+    unbounded: tuple[str, ...]
     #: Why the estimate is not known to be the maximum. Empty if it is.
     failure: str
     #: Whether the SDs and correlations get profile intervals, which need a likelihood at its maximum.
@@ -69,17 +72,16 @@ def estimate(model: Model, settings: MLSettings) -> MLEstimate:
 def _estimate(design: Design, settings: MLSettings) -> MLEstimate:
     model, optimum = design.model, search(design, settings)
     at, is_singular = optimum.objective.on_boundary(optimum.at, optimum.curvature)
-    point, objective = at.point, Objective(optimum.objective.likelihood, optimum.objective.sigma, frees_sigma=True)
-    if objective.frees_sigma:
-        at = Iterate(np.append(at.x, np.log(point.sigma)), at.value, np.append(at.gradient, 0), point)
+    objective = Objective(optimum.objective.likelihood, frees_sigma=True)
+    at = objective.iterate(point := at.point)
     within_groups = separated_within_groups(point)
-    directions = within_groups if within_groups.size else separated_directions(design, point.factor.information.weights)
+    directions = (
+        within_groups if within_groups.size else separated_directions(design, point.factor.information.diagonal)
+    )
     reach = np.linalg.norm(design.to_beta @ directions, axis=1) / np.linalg.norm(design.to_beta, axis=1)
     spread = uncertainty(objective, at, directions)
     root = point.root * point.sigma
-    parameters = design.parameters(
-        point.beta[:, None], root[:, :, None], np.array([point.sigma]), point.effects[:, None]
-    )
+    parameters = design.parameters(point.beta[:, None], root[:, :, None], point.own[:, None], point.effects[:, None])
     points = _nudged(objective, at, spread)
     freedom_points, identity = _freedom_points(objective, point, points, is_singular), np.eye(len(point.beta))
     singular = [model.groups[tier.group].name for tier in design.tiers if is_singular[tier.columns].any()]
@@ -99,7 +101,7 @@ def _estimate(design: Design, settings: MLSettings) -> MLEstimate:
         vcov=design.to_beta @ spread.beta_covariance @ design.to_beta.T,
         nudged=points.select(slice(1, None)),
         freedom_points=freedom_points,
-        freedom=freedom_of(point.factor.information, freedom_points, lambda each: each.variances(identity), identity),
+        freedom=freedom_of(point.working.information, freedom_points, lambda each: each.variances(identity), identity),
         variance_errors=_variance_errors(model, points),
         loglik=np.nan if optimum.method == "PQL" else point.loglik,
         parameter_count=objective.theta_size + len(point.beta),
@@ -110,6 +112,7 @@ def _estimate(design: Design, settings: MLSettings) -> MLEstimate:
         singular=tuple(singular),
         separated=tuple(name for name, share in zip(model.fixed.names, reach) if share > 1e-6),
         separated_directions=design.to_beta @ directions,
+        unbounded=_unbounded(design, spread.unbounded),
         failure=failure,
         has_profile=not failure and optimum.method != "PQL",
     )
@@ -119,9 +122,9 @@ def _nudged(objective: Objective, at: Iterate, spread: Uncertainty) -> Parameter
     """The estimate, and then its nudge along each axis."""
     theta, beta = (NUDGE * np.pad(axes, ((0, 0), (1, 0))) for axes in (spread.theta_axes, spread.beta_drift))
     theta += at.x[: objective.theta_size, None]
-    sigmas = np.exp(theta[objective.root_size :].sum(axis=0))
-    roots = np.stack([objective.root(column) for column in theta.T], axis=2) * sigmas
-    return objective.design.parameters(at.point.beta[:, None] + beta, roots, sigmas)
+    design, own = objective.design, theta[objective.root_size :]
+    roots = np.stack([objective.root(column) for column in theta.T], axis=2) * design.own.sigma(own)
+    return design.parameters(at.point.beta[:, None] + beta, roots, own)
 
 
 def _freedom_points(objective: Objective, point: LikelihoodValue, nudged: Parameters, is_singular: Array) -> Parameters:
@@ -129,26 +132,34 @@ def _freedom_points(objective: Objective, point: LikelihoodValue, nudged: Parame
     too few, and other families' is not restricted, so there the expected one does."""
     design = objective.design
     has_lost_axes = any(is_singular[block].any() for block in design.blocks if block.stop - block.start > 1)
-    if design.tiers and (has_lost_axes or not objective.frees_sigma):
-        roots = counting_roots(point)
-        sigmas = np.full(roots.shape[2], point.sigma)
-        if objective.frees_sigma:
-            roots = np.dstack([roots, roots[:, :, :1]])
-            sigmas = np.append(sigmas, point.sigma * (1 + NUDGE / np.sqrt(2 * (len(design.y) - len(point.beta)))))
+    estimates_residuals = design.family.is_least_squares and design.own.size > 0
+    if estimates_residuals and not has_lost_axes:
+        own = design.own_of(nudged)
+        roots = design.root_of(nudged) / design.own.sigma(own)
     else:
-        sigmas = nudged.sigma / design.unit
-        roots = design.root_of(nudged) / sigmas
-    beta = np.outer(point.beta, np.ones(len(sigmas)))
-    if objective.frees_sigma:
-        beta = np.transpose(
-            [objective(np.append(root[objective.pattern], 0)).point.beta for root in roots.transpose(2, 0, 1)]
-        )
-    return design.parameters(beta, roots * sigmas, sigmas)
+        roots = counting_roots(point) if design.tiers else point.root[:, :, None]
+        if design.own.is_relative:
+            roots = np.dstack([roots, roots[:, :, :1]])
+        own = np.outer(point.own, np.ones(roots.shape[2]))
+        if design.own.is_relative:
+            own[0, -1] += NUDGE / np.sqrt(2 * (design.row_count - len(point.beta)))
+    beta = np.outer(point.beta, np.ones(roots.shape[2]))
+    if estimates_residuals and isinstance(objective.likelihood, GaussianLikelihood):
+        beta = np.transpose([objective.likelihood.best_beta(*pair) for pair in zip(roots.transpose(2, 0, 1), own.T)])
+    return design.parameters(beta, roots * design.own.sigma(own), own)
+
+
+def _unbounded(design: Design, directions: Array) -> tuple[str, ...]:
+    names: list[str] = []
+    for block in design.own.blocks:
+        reach = np.linalg.norm(block.basis @ directions[design.own.places[block.name]], axis=1)
+        names += compress(block_names(block), reach > 1e-3 * np.linalg.norm(block.basis, axis=1))
+    return tuple(names)
 
 
 def _variance_errors(model: Model, points: Parameters) -> Array:
     """By the delta method. A value on its boundary has none."""
-    parts = labelled(model, points, "ran_pars")
+    parts = labelled(model, points, SPREAD_EFFECTS)
     values = np.vstack([points.beta[:0], *(part.values for part in parts)])
     errors = np.linalg.norm(values[:, 1:] - values[:, :1], axis=1) / NUDGE
     is_correlation = np.array([term.startswith("cor__") for part in parts for term in part.terms], dtype=bool)

@@ -42,12 +42,13 @@ def counting_roots(point: LikelihoodValue) -> Array:
 
     That information counts groups, less the coefficients spent on them, even where an SD is estimated as zero.
     """
-    design, weights = point.factor.design, point.factor.information.weights
-    noise = point.factor.information.noise**2
+    design, weights = point.factor.design, point.working.information.weights
+    noise = point.working.information.noise**2
     covariance = point.root @ point.root.T
     base = np.linalg.cholesky(covariance + np.diag(_OFF_THE_BOUNDARY * noise + 1e-9 * covariance.diagonal()))
     # With no response, the restricted likelihood is minus half the log-determinants, whose Hessian is the information.
-    determinants = GaussianLikelihood(design, reml=True, working=(np.zeros(len(weights)), np.maximum(weights, 1e-8)))
+    weights = np.maximum(weights, 1e-8) if isinstance(weights, np.ndarray) else weights
+    determinants = GaussianLikelihood(design, reml=True, working=(np.zeros(len(design.y)), weights))
     pattern = root_pattern(design)
 
     def stretch(changes: Array) -> Array:
@@ -57,7 +58,9 @@ def counting_roots(point: LikelihoodValue) -> Array:
 
     def gradient(changes: Array) -> Array:
         factor = stretch(changes)
-        return (base.T @ determinants(base @ factor, sigma=1.0).root_gradient @ np.linalg.inv(factor))[pattern]
+        return (base.T @ determinants(base @ factor, np.zeros(design.own.size)).root_gradient @ np.linalg.inv(factor))[
+            pattern
+        ]
 
     steps = np.eye(pattern.sum()) * _STEP
     information = (np.array([gradient(step) for step in steps]) - gradient(steps[0] * 0)) / _STEP

@@ -6,11 +6,14 @@ from dataclasses import replace
 import numpy as np
 
 from stanglm.arrays import Array, blocks_of
+from stanglm.errors import StanglmError
 from stanglm.mle.design import Design
 from stanglm.mle.nest import Nest, NestFactor, rows_matrix, tiers_of
 from stanglm.mle.nodes import Nodes, add_nodes, fewest_nodes, is_affordable
 from stanglm.mle.quadrature import QuadratureLikelihood, node_count
+from stanglm.model.blocks import own_keywords
 from stanglm.model.model import Model
+from stanglm.model.observations import RowLikelihood
 from stanglm.model.parameters import Parameters
 from stanglm.parallel import thread_map
 
@@ -25,26 +28,29 @@ def group_log_integrals(
 
     `rest` gives the remainder of the linear predictor at the chosen draws. A costly integral uses evenly spaced draws.
     """
-    if model.family.has_sigma:
+    if model.series and not model.series.lies_within(model.groups[order[0]].codes):
+        raise StanglmError(
+            f"The series of ar() run across the groups of {model.groups[order[0]].name}, "
+            "so those cannot be left out one by one."
+        )
+    if model.family.is_least_squares and not model.series and "dispersion" not in parameters.own:
         return _gaussian(model, order, parameters, rest)
 
-    def stacked(draws: Array) -> Design:
-        return _stacked(model, order, parameters, draws, rest(draws))
-
-    def integrals(design: Design, nodes: Nodes) -> Array:
-        likelihood = QuadratureLikelihood(design, nodes)
-        return likelihood.conditional(likelihood.modes(np.eye(design.width), np.zeros(0))).log_integrals
+    def stacked(draws: Array) -> _Stack:
+        return _Stack(model, order, parameters.select(draws), rest(draws))
 
     trial = stacked(parameters.evenly_spaced(3))
     nodes = (1,) * len(order)
-    if is_affordable(trial, fewest_nodes(trial)):
-        nodes = add_nodes(trial, fewest_nodes(trial), lambda n: integrals(trial, n), _agree)[0]
-    count = min(max(_CELLS // (model.nobs * node_count(trial, nodes)), _FEWEST_DRAWS), parameters.count)
-    draws, outer = parameters.evenly_spaced(count), model.groups[order[-1]]
-    blocks = blocks_of(count, model.nobs * int(np.sqrt(node_count(trial, nodes))), 2**17)
-    values = np.concatenate(thread_map(lambda block: integrals(stacked(draws[block]), nodes), blocks))
-    constants = np.bincount(outer.codes, model.family.constant(model.y, model.trials))[:, None]
-    return values.reshape(count, -1).T + constants
+    if not model.family.is_least_squares and is_affordable(trial.design, fewest_nodes(trial.design)):
+        nodes = add_nodes(trial.design, fewest_nodes(trial.design), trial.log_integrals, _agree)[0]
+    count = min(max(_CELLS // (model.nobs * node_count(trial.design, nodes)), _FEWEST_DRAWS), parameters.count)
+    draws = parameters.evenly_spaced(count)
+    blocks = blocks_of(count, model.nobs * int(np.sqrt(node_count(trial.design, nodes))), 2**17)
+    return (
+        np.concatenate(thread_map(lambda block: stacked(draws[block]).log_integrals(nodes), blocks))
+        .reshape(count, -1)
+        .T
+    )
 
 
 def _agree(coarse: Array, fine: Array) -> bool:
@@ -54,40 +60,90 @@ def _agree(coarse: Array, fine: Array) -> bool:
 def _gaussian(model: Model, order: list[int], parameters: Parameters, rest: Callable[[Array], Array]) -> Array:
     """Exactly: the residuals' density, raised by what the effects can explain and lowered by their determinant."""
     nest = Nest(tiers_of([(group, model.groups[group], model.groups[group].Z) for group in order]))
-    cross_products, outer = nest.cross_products(np.ones(model.nobs)), nest.tiers[-1]
-    membership = rows_matrix(np.ones((model.nobs, 1)), outer.codes, outer.size).T
+    observations, outer = model.observations, nest.tiers[-1]
+    scale = np.ones(model.nobs) if observations.scale is None else observations.scale
+    weights, y = observations.weights / scale**2, linear_response(model)
+    cross_products, membership = (
+        nest.cross_products(weights),
+        rows_matrix(np.ones((model.nobs, 1)), outer.codes, outer.size).T,
+    )
+    constants = membership @ (observations.weights * model.family.constant(model.y, model.trials, sigma=scale))
+    sigmas = parameters.own.get("sigma", np.ones((1, parameters.count)))[0]
 
     def integrals(block: slice) -> Array:
         draws = np.arange(block.start, block.stop)
-        sigma, root = parameters.sigma[draws], np.zeros((nest.width, nest.width, len(draws)))
+        sigma, root = sigmas[draws], np.zeros((nest.width, nest.width, len(draws)))
         for tier in nest.tiers:
             root[tier.columns, tier.columns] = parameters.roots[tier.group][:, :, draws] / sigma
-        residuals = (model.y[:, None] - rest(draws)) / sigma
+        residuals = (y[:, None] - rest(draws)) / sigma
         factor = NestFactor(nest, cross_products, root)
-        totals = np.concatenate([tier.transposed @ residuals for tier in nest.tiers])
+        totals = np.concatenate([tier.transposed @ (weights[:, None] * residuals) for tier in nest.tiers])
         explained = nest.split(factor.whiten(nest.times(root.transpose(1, 0, 2), totals)))
-        deviance = membership @ residuals**2 + np.outer(np.bincount(outer.codes), np.log(2 * np.pi * sigma**2))
+        deviance = membership @ (weights[:, None] * residuals**2) + np.outer(
+            membership @ observations.weights, np.log(sigma**2)
+        )
         for k, (part, pivot) in enumerate(zip(explained, factor.pivots)):
             deviance += nest.up(np.log(pivot) - part**2, k, nest.width - 1)
-        return -deviance / 2
+        return constants[:, None] - deviance / 2
 
     return np.hstack(thread_map(integrals, blocks_of(parameters.count, model.nobs, 2**20)))
 
 
-def _stacked(model: Model, order: list[int], parameters: Parameters, draws: Array, rest: Array) -> Design:
+class _Stack:
     """One copy of the data for each draw, rescaled so that the effects are standard normal."""
-    groups = []
-    for group in order:
-        grouping = model.groups[group]
-        Z = np.einsum("ia,aks->sik", grouping.Z, parameters.roots[group][:, :, draws])
-        codes = grouping.codes + grouping.size * np.arange(len(draws))[:, None]
-        groups.append(replace(grouping, keys=grouping.keys * len(draws), codes=codes.ravel(), Z=np.vstack(Z)))
-    copies = replace(
-        model.at_beta(np.zeros(model.X.shape[1])),
-        y=np.tile(model.y, len(draws)),
-        trials=np.tile(model.trials, len(draws)),
-        offset=rest.T.ravel(),
-        X=np.empty((rest.size, 0)),
-        groups=tuple(groups),
-    )
-    return Design(copies, [np.eye(len(grouping.columns)) for grouping in groups])
+
+    def __init__(self, model: Model, order: list[int], parameters: Parameters, rest: Array) -> None:
+        count, observations = parameters.count, model.observations
+        own = own_keywords(model.blocks, parameters.own, observations)
+        constants = model.family.constant(model.y[:, None], model.trials[:, None], **own) + np.zeros(rest.shape)
+        columns = [np.einsum("ia,aks->kis", model.groups[group].Z, parameters.roots[group]) for group in order]
+        y = linear_response(model)[:, None] if model.family.is_least_squares else model.y[:, None]
+        if series := model.series:  # whitened, its rows are independent
+            carried, sigma = series.carried(parameters.own["ar"][0]), own["sigma"]
+
+            def whitened(values: Array) -> Array:
+                scaled = values / sigma
+                return (scaled - carried * scaled[..., series.previous, :]) / np.sqrt(1 - carried**2)
+
+            y, rest, columns, own = (
+                whitened(y),
+                whitened(rest),
+                list(map(whitened, columns)),
+                {"sigma": np.ones((1, 1))},
+            )
+            constants -= np.log1p(-(carried**2)) / 2
+
+        def flat(values: Array) -> Array:
+            return np.broadcast_to(values, rest.shape).T.ravel()
+
+        groups = []
+        for grouping, Z in zip((model.groups[group] for group in order), columns):
+            codes = flat(grouping.codes[:, None] + grouping.size * np.arange(count))
+            groups.append(
+                replace(grouping, keys=grouping.keys * count, codes=codes, Z=np.column_stack(list(map(flat, Z))))
+            )
+        copies = observations.take(np.tile(np.arange(model.nobs), count))
+        stack = replace(
+            model.at_beta(np.zeros(model.X.shape[1])),
+            observations=copies,
+            offset=flat(rest),
+            X=np.empty((rest.size, 0)),
+            groups=tuple(groups),
+            blocks=(),
+            series=None,
+        )
+        self.design = Design(stack, [np.eye(len(grouping.columns)) for grouping in groups], rescales=False)
+        keywords = {name: flat(values) for name, values in own.items()}
+        self.rows = RowLikelihood(self.design.family, flat(y), copies.trials, self.design.own.weights, keywords)
+        self.constants = np.bincount(groups[-1].codes, flat(constants) * copies.weights)
+
+    def log_integrals(self, nodes: Nodes) -> Array:
+        likelihood = QuadratureLikelihood(self.design, nodes)
+        modes = likelihood.modes_of(self.rows, np.eye(self.design.width), np.zeros(0))
+        return likelihood.conditional(modes).log_integrals + self.constants
+
+
+def linear_response(model: Model) -> Array:
+    """Of a least-squares family, on the scale of its linear predictor."""
+    assert model.family.to_linear
+    return model.family.to_linear(model.y)

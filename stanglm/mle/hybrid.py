@@ -14,6 +14,7 @@ from stanglm.mle.laplace import LaplaceLikelihood, Modes
 from stanglm.mle.nest import Tier, rows_matrix
 from stanglm.mle.quadrature import normal_grid
 from stanglm.mle.value import LikelihoodValue
+from stanglm.model.observations import RowLikelihood
 
 _MOST_OTHER_EFFECTS = 3000
 _MOST_PAIRS = 5_000_000
@@ -68,23 +69,23 @@ class HybridLikelihood(LaplaceLikelihood):
         blocks = blocks_of(len(self.first), left.shape[1], 2**17)
         return np.concatenate([np.einsum("pk,pk->p", left[self.first[b]], right[self.second[b]]) for b in blocks])
 
-    def __call__(self, root: Array, beta: Array, sigma: float = 1.0) -> LikelihoodValue:
-        design, tier, modes = self.design, self.tier, self.modes(root, beta)
+    def __call__(self, root: Array, own: Array, beta: Array) -> LikelihoodValue:
+        design, tier, modes = self.design, self.tier, self.modes(root, own, beta)
         u, log_weights = self._nodes(modes)
-        y, trials = design.y[:, None], design.trials[:, None]
+        rows = modes.rows.in_columns()
         base = np.einsum("ia,iak->ik", tier.Z @ root[tier.columns, tier.columns], u[tier.codes])
         base += (design.offset + design.X @ beta)[:, None]
         B = self.Z @ design.expanded(root)[self.others][:, self.others]
 
         def given(v: Array) -> _Given:
             eta = base + (B @ v)[:, None]
-            logs = log_weights + self.members @ design.family.kernel(eta, y, trials)
+            logs = log_weights + self.members @ rows.kernel(eta)
             totals = special.logsumexp(logs, axis=1, keepdims=True)
             return _Given(v, totals.sum() - v @ v / 2, eta, np.exp(logs - totals)[tier.codes])
 
         here = given(self._last_others)
         for _ in range(100):
-            p, (scores, weights, slopes) = here.probabilities, design.family.derivatives(here.eta, y, trials)
+            p, (scores, weights, slopes) = here.probabilities, rows.derivatives(here.eta)
             mean_scores = (p * scores).sum(axis=1)
             d = scores - mean_scores[:, None]
             M = sparse.diags_array((p * weights).sum(axis=1)) - self._on_pairs(self._pair_products(p * d, d))
@@ -119,17 +120,18 @@ class HybridLikelihood(LaplaceLikelihood):
         root_gradient += design.outer(design.Zt @ mean_scores, self._padded(adjoint))
         root_gradient -= self._block_traces((self.Z.T @ MB).tocsr(), inverse)
         root_gradient[tier.columns, tier.columns] = tier.Z.T @ np.einsum("ik,iak->ia", at_nodes, u[tier.codes])
-        loglik = self.constant + here.value - np.log(lower.diagonal()).sum()
-        return LikelihoodValue(
-            loglik,
-            beta,
-            sigma,
-            modes.u,
-            modes.factor,
-            root_gradient,
-            design.X.T @ of_rows,
-            rounding=1e-8 + self.rounding,
-        )
+
+        def through_rows(moved: RowLikelihood) -> Array:
+            columns = moved.in_columns()
+            scores, weights, _ = columns.derivatives(here.eta)
+            return moved.constant() + (
+                for_kernel * columns.kernel(here.eta) + for_score * scores + for_weight * weights
+            ).sum(axis=1)
+
+        constant, rounding = self.constant(own)
+        loglik = constant + here.value - np.log(lower.diagonal()).sum()
+        gradients = root_gradient, design.X.T @ of_rows, design.own.row_gradients(own, through_rows).sum(axis=0)
+        return LikelihoodValue(loglik, beta, own, modes.u, modes.factor, *gradients, rounding=1e-8 + rounding)
 
     def _group_totals(self, values: Array) -> Array:
         return (self.members @ values)[self.tier.codes]

@@ -25,13 +25,17 @@ class Spread:
     factor: Factor
     sigma: Array
     beta_axes: Array
+    #: How Z' times the scores moves with the own parameters, along the first axes.
+    score_axes: Array | None = None
 
     @cached_property
     def effect_axes(self) -> Array:
         """How the effects' modes move with beta."""
         design, root = self.factor.design, self.factor.root
-        coupling = design.times(root.T, self.factor.information.fixed_products[1] @ self.beta_axes)
-        return -design.times(root, self.factor.solve(coupling))
+        totals = -self.factor.information.fixed_products[1] @ self.beta_axes
+        if self.score_axes is not None:
+            totals[:, : self.score_axes.shape[1]] += self.score_axes
+        return design.times(root, self.factor.solve(design.times(root.T, totals)))
 
     def variances(self, X: Array, Z: sparse.csr_array | None = None, more: Array | None = None) -> Array:
         """Of each row of X beta + Z b, where Z is from `Design.rows_like`. `more` adds to it along the first axes."""
@@ -54,10 +58,12 @@ class Spread:
 
 
 def working_spreads(information: Information, points: Parameters) -> Iterator[Spread]:
-    """At each of `points`, with the rows' weights held."""
+    """At each of `points`, with the rows' weights held unless they are those of normal residuals."""
     design = information.design
-    roots, sigmas = design.root_of(points), points.sigma / design.unit
-    for k, sigma in enumerate(sigmas):
+    roots, owns = design.root_of(points), design.own_of(points)
+    for k, sigma in enumerate(design.own.sigma(owns)):
+        if design.family.is_least_squares and design.own.size > design.own.is_relative:
+            information = Information(design, design.own.precision(owns[:, k])[0])
         factor = information.factor(roots[:, :, k] / sigma)
         precision = factor.beta_information() / sigma**2 + 1e-9 * np.eye(design.X.shape[1])  # bounds separation
         yield Spread(points.select(slice(k, k + 1)), factor, sigma, axes_of_inverse(precision, 1e-15))
@@ -78,15 +84,21 @@ class JointNormal:
     ) -> None:
         self.design, self.point, self.nudged, self.freedom_points = design, point, nudged, freedom_points
         self.beta, self.effects = design.beta_of(point), design.effects_of(point)
-        self.root, self.sigma = design.root_of(point), point.sigma / design.unit
-        eta = design.offset + (design.X @ self.beta + design.Z @ self.effects)[:, 0]
-        information = Information(design, design.family.derivatives(eta, design.y, design.trials)[1])
+        self.root, self.own = design.root_of(point), design.own_of(point)
+        self.own_axes, self.sigma = (design.own_of(nudged) - self.own) / NUDGE, design.own.sigma(self.own)
+        eta, score_axes = design.offset + (design.X @ self.beta + design.Z @ self.effects)[:, 0], None
+        if design.family.is_least_squares:
+            information = Information(design, design.own.precision(self.own[:, 0])[0])
+        else:
+            information = Information(design, design.own.rows(self.own[:, 0]).derivatives(eta)[1]).positive
+            by_own = design.own.row_gradients(self.own[:, 0], lambda rows: rows.derivatives(eta)[0])
+            score_axes = design.Zt @ by_own @ self.own_axes
         drift = (design.beta_of(nudged) - self.beta) / NUDGE
         covariance = np.linalg.solve(design.to_beta, np.linalg.solve(design.to_beta, vcov).T)
         values, vectors = np.linalg.eigh(covariance - drift @ drift.T)
         axes = np.hstack([drift, vectors * np.sqrt(np.maximum(values, 0))])
         #: Its first axes are those of `nudged`.
-        self.spread = Spread(point, information.factor(self.root[:, :, 0] / self.sigma), self.sigma, axes)
+        self.spread = Spread(point, information.factor(self.root[:, :, 0] / self.sigma), self.sigma, axes, score_axes)
 
     def freedom(self, variances: Callable[[Spread], Array], X: Array | None) -> Array | float:
         """Of the linear functions whose variances are given. `X` is theirs, if they are of beta alone."""
@@ -104,7 +116,6 @@ class JointNormal:
         effects = design.times(self.root[:, :, 0], noise)
         effects += spread.effect_axes @ white
         effects += self.effects
-        steps = white[: self.nudged.count] / NUDGE
-        root = self.root + (design.root_of(self.nudged) - self.root) @ steps
-        sigma = self.sigma * np.exp(np.log(self.nudged.sigma / self.point.sigma) @ steps)
-        return design.parameters(self.beta + spread.beta_axes @ white, root, sigma, effects)
+        steps = white[: self.nudged.count]
+        root = self.root + (design.root_of(self.nudged) - self.root) / NUDGE @ steps
+        return design.parameters(self.beta + spread.beta_axes @ white, root, self.own + self.own_axes @ steps, effects)

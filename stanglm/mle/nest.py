@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from scipy import sparse
@@ -18,6 +18,8 @@ from stanglm.model.groups import Grouping
 
 #: Entry [k][a] of a symmetric or triangular matrix, for a >= k: (groups of column k, draws).
 Entries = list[dict[int, Array]]
+#: The rows' weights, or for correlated residuals their sparse precision matrix.
+Weights: TypeAlias = Any
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,9 +109,12 @@ class Nest:
                 total += root[a, k] * parts[k]
         return product
 
-    def cross_products(self, weights: Array) -> list[Array]:
-        """Z'WZ by tier: (groups, own columns x path)."""
-        weighted = weights[:, None] * self.Z
+    def cross_products(self, weights: Weights) -> list[Array]:
+        """Z'WZ by tier: (groups, own columns x path). It leaves out what W has between innermost groups."""
+        if not isinstance(weights, np.ndarray):
+            weights, codes = weights.tocoo(copy=True), self.tiers[0].codes
+            weights.data *= codes[weights.row] == codes[weights.col]
+        weighted = weigh(weights, self.Z)
         blocks = [tier.transposed @ weighted[:, own.start :] for tier, own in zip(self.tiers, self.own)]
         return [
             block.reshape(tier.width, tier.size, -1).transpose(1, 0, 2).reshape(tier.size, -1)
@@ -132,6 +137,8 @@ class NestFactor:
         self.lower: Entries = []
         for k, column in enumerate(entries):
             self.pivots.append(column.pop(k))
+            if not np.all(self.pivots[k] > 0):
+                raise np.linalg.LinAlgError("the effects' precision is not positive")
             self.lower.append({a: entry / self.pivots[k] for a, entry in column.items()})
             for b in column:
                 for a in range(b, nest.width):
@@ -217,3 +224,7 @@ def scale_rows(matrix: Any, factors: Array) -> Any:
         return matrix * factors
     data = matrix.data * np.repeat(factors[:, 0], np.diff(matrix.indptr))
     return sparse.csr_array((data, matrix.indices, matrix.indptr), shape=matrix.shape)
+
+
+def weigh(weights: Weights, matrix: Any) -> Any:
+    return scale_rows(matrix, weights[:, None]) if isinstance(weights, np.ndarray) else weights @ matrix

@@ -8,6 +8,7 @@ from stanglm.mle.gaussian import GaussianLikelihood
 from stanglm.mle.laplace import LaplaceLikelihood
 from stanglm.mle.optimise import Iterate, curvature_at, maximise
 from stanglm.mle.start import starting_beta, starting_sds
+from stanglm.mle.value import LikelihoodValue
 from stanglm.model.parameters import Parameters
 
 Likelihood = GaussianLikelihood | LaplaceLikelihood
@@ -25,24 +26,20 @@ def root_pattern(design: Design, is_triangular: bool = True) -> Array:
 
 
 class Objective:
-    """x holds Lambda's entries, then log sigma if it is freed, then beta unless least squares gives it.
+    """x holds theta, which is Lambda's entries and then `own`; and then beta, unless least squares gives it.
 
-    The likelihood is even in each column of Lambda, so no bounds are needed, and none can trap the search.
+    Least squares gives sigma too, unless it is freed. The likelihood is even in each column of Lambda, so no bounds
+    are needed, and none can trap the search.
     """
 
-    def __init__(
-        self,
-        likelihood: Likelihood,
-        sigma: float | None = None,
-        frees_sigma: bool = False,
-        pattern: Array | None = None,
-    ) -> None:
-        self.likelihood, self.design, self.sigma = likelihood, likelihood.design, sigma
+    def __init__(self, likelihood: Likelihood, frees_sigma: bool = False, pattern: Array | None = None) -> None:
+        self.likelihood, self.design = likelihood, likelihood.design
         self.pattern = root_pattern(self.design) if pattern is None else pattern
         self.root_size = int(self.pattern.sum())
         self.is_profiled = isinstance(likelihood, GaussianLikelihood)
-        self.frees_sigma = frees_sigma and self.is_profiled and sigma is None
-        self.theta_size = self.root_size + self.frees_sigma
+        #: How many of `own` are left out of x.
+        self.given = int(self.design.own.is_relative and not frees_sigma)
+        self.theta_size = self.root_size + self.design.own.size - self.given
 
     def root(self, x: Array) -> Array:
         root = np.zeros(self.pattern.shape)
@@ -50,21 +47,25 @@ class Objective:
         return root
 
     def __call__(self, x: Array) -> Iterate:
+        root, own = self.root(x), np.append([np.nan] * self.given, x[self.root_size : self.theta_size])
         if isinstance(self.likelihood, GaussianLikelihood):
-            point = self.likelihood(self.root(x), sigma=np.exp(x[-1]) if self.frees_sigma else self.sigma)
-            rest = [point.log_sigma_gradient] if self.frees_sigma else []
-            return Iterate(x, point.loglik, np.append(point.root_gradient[self.pattern], rest), point)
-        point = self.likelihood(self.root(x), x[self.root_size :])
-        return Iterate(x, point.loglik, np.append(point.root_gradient[self.pattern], point.beta_gradient), point)
+            return self.iterate(self.likelihood(root, own))
+        return self.iterate(self.likelihood(root, own, x[self.theta_size :]))
+
+    def _joined(self, root: Array, own: Array, beta: Array) -> Array:
+        return np.concatenate([root[self.pattern], own[self.given :], beta[:0] if self.is_profiled else beta])
+
+    def iterate(self, point: LikelihoodValue) -> Iterate:
+        gradient = self._joined(point.root_gradient, point.own_gradient, point.beta_gradient)
+        return Iterate(self._joined(point.root, point.own, point.beta), point.loglik, gradient, point)
 
     def start(self) -> Iterate:
-        root = np.diag(starting_sds(self.design))[self.pattern]
-        return self(root if self.is_profiled else np.append(root, starting_beta(self.design)))
+        design = self.design
+        return self(self._joined(np.diag(starting_sds(design)), np.zeros(design.own.size), starting_beta(design)))
 
     def rough_curvature(self, here: Iterate) -> Array:
-        return curvature_at(
-            self, here, np.zeros((0, 0)) if self.is_profiled else here.point.beta_information(), 1e-3 * self.units(here)
-        )
+        last_block = np.zeros((0, 0)) if self.is_profiled else here.point.beta_information()
+        return curvature_at(self, here, last_block, 1e-3 * self.units(here))
 
     def maximum(
         self, here: Iterate, curvature: Array | None = None, tolerance: float = TOLERANCE
@@ -76,15 +77,16 @@ class Objective:
         return end, curvature
 
     def x_of(self, point: Parameters) -> Array:
-        design, sigma = self.design, point.sigma / self.design.unit
-        rest = np.log(sigma)[: self.frees_sigma] if self.is_profiled else design.beta_of(point)[:, 0]
-        return np.append(design.root_of(point)[:, :, 0][self.pattern] / sigma, rest)
+        own = self.design.own_of(point)[:, 0]
+        root = self.design.root_of(point)[:, :, 0] / self.design.own.sigma(own)
+        return self._joined(root, own, self.design.beta_of(point)[:, 0])
 
     def units(self, at: Iterate) -> Array:
         """For each entry of theta, a distance over which the likelihood's curvature changes."""
-        floors = np.full(self.theta_size, 0.1)
-        floors[: self.root_size] = np.minimum(at.point.factor.information.noise, 0.1)[np.nonzero(self.pattern)[0]]
-        return np.maximum(np.abs(at.x[: self.theta_size]), floors)
+        floors = np.minimum(at.point.factor.information.noise, 0.1)[np.nonzero(self.pattern)[0]]
+        # The gradient in `own` comes from differences, and so needs longer steps to rise above its noise.
+        own = np.where(np.arange(self.given, self.design.own.size) < self.design.own.is_relative, 0.1, 10)
+        return np.append(np.maximum(np.abs(at.x[: self.root_size]), floors), own)
 
     def with_root(self, x: Array, root: Array) -> Array:
         return np.append(root[self.pattern], x[self.root_size :])

@@ -9,7 +9,7 @@ from scipy import linalg, sparse
 from stanglm.arrays import Array, blocks_of
 from stanglm.errors import EngineError
 from stanglm.mle.design import Design
-from stanglm.mle.nest import Entries, NestFactor, scale_rows
+from stanglm.mle.nest import Entries, NestFactor, Tier, Weights, scale_rows, weigh
 from stanglm.parallel import thread_map
 
 MOST_CROSSED_EFFECTS = 10_000
@@ -21,8 +21,21 @@ _WELL_KNOWN = 30  # an SD, in standard errors of its effects
 class Information:
     """Z'WZ, in the pieces that a factorisation needs."""
 
-    def __init__(self, design: Design, weights: Array) -> None:
+    def __init__(self, design: Design, weights: Weights) -> None:
         self.design, self.weights = design, weights
+        #: Correlated residuals that run across groups couple them, which leaves no nest to eliminate.
+        self.is_dense = not isinstance(weights, np.ndarray) and not all(
+            len(design.nests) == 1 and design.model.series and design.model.series.lies_within(tier.codes)
+            for tier in design.tiers
+        )
+        if self.is_dense:
+            if design.effect_count > MOST_CROSSED_EFFECTS:
+                raise EngineError(
+                    f"The series of ar() run across groups, and {design.effect_count:,} effects are too many "
+                    "for the dense factorisation that this needs."
+                )
+            self.coupling = (design.Zt @ weigh(weights, design.Z)).toarray()
+            return
         self.blocks = design.nests[0].cross_products(weights) if design.nests else []
         if len(design.nests) > 1:
             first_crossed = design.nests[1].effects.start
@@ -32,22 +45,38 @@ class Information:
                     f"{crossed:,} effects cross the {first_crossed:,} of the largest grouping factor, "
                     "which is too many for the likelihood's dense factorisation."
                 )
-            coupling = (design.Zt @ scale_rows(design.Z[:, first_crossed:], weights[:, None])).tocsr()
+            coupling = (design.Zt @ weigh(weights, design.Z[:, first_crossed:])).tocsr()
             self.coupling = coupling if crossed * design.effect_count > _CELLS_WORTH_SPARSITY else coupling.toarray()
 
     @cached_property
     def fixed_products(self) -> tuple[Array, Array]:
         """X'WX and Z'WX."""
-        weighted = self.weights[:, None] * self.design.X
+        weighted = weigh(self.weights, self.design.X)
         return self.design.X.T @ weighted, self.design.Zt @ weighted
+
+    @property
+    def diagonal(self) -> Array:
+        return self.weights if isinstance(self.weights, np.ndarray) else self.weights.diagonal()
+
+    @cached_property
+    def positive(self) -> "Information":
+        """With no weight below zero, so that it serves at any Lambda. Each innermost group keeps its total."""
+        if self.diagonal.min() >= 0:
+            return self
+        clipped = np.maximum(self.weights, 0)
+        codes = self.design.tiers[0].codes if self.design.tiers else np.zeros(len(clipped), dtype=np.intp)
+        shares = np.bincount(codes, self.weights) / np.maximum(np.bincount(codes, clipped), 1e-300)
+        return Information(self.design, clipped * np.clip(shares, 0.2, 1)[codes])
 
     @cached_property
     def noise(self) -> Array:
         """By column of Lambda: the standard error of a typical group's effect, were it estimated alone."""
         groups = np.repeat([t.size for t in self.design.tiers], [t.width for t in self.design.tiers]).astype(float)
-        return np.sqrt(groups / np.maximum(self.weights @ self.design.row_values**2, 1e-3))
+        return np.sqrt(groups / np.maximum(self.diagonal @ self.design.row_values**2, 1e-3))
 
     def factor(self, root: Array) -> "Factor":
+        if self.is_dense:
+            return DenseFactor(self, root)
         return (Factor, NestedFactor, CrossedFactor)[min(len(self.design.nests), 2)](self, root)
 
 
@@ -77,11 +106,40 @@ class Factor:
 
     def log_determinant_gradients(self, with_weights: bool) -> tuple[Array, Array]:
         """In Lambda and, if asked, in the rows' weights."""
-        return np.zeros_like(self.root), np.zeros_like(self.information.weights)
+        return np.zeros_like(self.root), np.zeros(len(self.design.y))
 
     def variances(self) -> list[Array]:
         """The diagonal blocks of the inverse, by tier: (groups, columns, columns)."""
         return []
+
+
+class DenseFactor(Factor):
+    def __init__(self, information: Information, root: Array) -> None:
+        super().__init__(information, root)
+        self.half_scaled = self.design.times(root.T, information.coupling).T
+        precision = self.design.times(root.T, self.half_scaled) + np.eye(self.design.effect_count)
+        self.cholesky = linalg.cholesky(precision, lower=True, check_finite=False)
+        self.log_determinant = 2 * float(np.log(self.cholesky.diagonal()).sum())
+
+    def solve(self, right: Array) -> Array:
+        return linalg.cho_solve((self.cholesky, True), right, check_finite=False)
+
+    def colour(self, white: Array) -> Array:
+        return linalg.solve_triangular(self.cholesky, white, lower=True, trans="T")
+
+    @cached_property
+    def _inverse(self) -> Array:
+        return self.solve(np.eye(len(self.cholesky)))
+
+    def inverse_forms(self, right: sparse.csr_array) -> Array:
+        return (right.T * (right.T @ self._inverse)).sum(axis=1)
+
+    def log_determinant_gradients(self, with_weights: bool) -> tuple[Array, Array]:
+        assert not with_weights, "only least squares has correlated residuals"
+        return 2 * self.design.outer(self.half_scaled, self._inverse), np.zeros(0)
+
+    def variances(self) -> list[Array]:
+        return [_diagonal_blocks(self._inverse, tier, 0) for tier in self.design.tiers]
 
 
 class NestedFactor(Factor):
@@ -204,10 +262,13 @@ class CrossedFactor(NestedFactor):
 
     def variances(self) -> list[Array]:
         variances = super().variances()
-        for tier in self.design.tiers[len(variances) :]:
-            effects = np.arange(tier.effects.start, tier.effects.stop).reshape(tier.width, -1).T - self.split
-            variances.append(self._crossed_inverse[-1][effects[:, :, None], effects[:, None, :]])
-        return variances
+        crossed = self.design.tiers[len(variances) :]
+        return variances + [_diagonal_blocks(self._crossed_inverse[-1], tier, self.split) for tier in crossed]
+
+
+def _diagonal_blocks(matrix: Array, tier: Tier, first: int) -> Array:
+    effects = np.arange(tier.effects.start, tier.effects.stop).reshape(tier.width, -1).T - first
+    return matrix[effects[:, :, None], effects[:, None, :]]
 
 
 def _by_strips(left: Any, right: Array) -> Array:

@@ -13,9 +13,11 @@ from stanglm.mle.nest import Tier
 from stanglm.mle.objective import Objective, root_pattern
 from stanglm.mle.optimise import Iterate, curvature_at, maximise, positive_definite
 from stanglm.mle.search import likelihood_of
+from stanglm.model.families.links import LOG
 
 _COMPLEX_STEP = 1e-30
 _LARGEST_ATANH = 12.0
+_LARGEST_OWN = 15.0
 _FURTHEST = 1e6  # times the first step; an end beyond it is infinite
 
 
@@ -38,11 +40,18 @@ class Profiles:
         self.objective = Objective(likelihood, frees_sigma=True, pattern=root_pattern(design, is_triangular=False))
         point = estimate.parameters
         self.root, self.triangle = design.root_of(point)[:, :, 0], root_pattern(design)
-        self.rest = np.log(point.sigma / design.unit) if self.objective.frees_sigma else design.beta_of(point)[:, 0]
+        self.own = design.own_of(point)[:, 0]
+        self.beta = design.beta_of(point)[: 0 if self.objective.is_profiled else None, 0]
 
-    def sigma(self) -> Array:
-        chart = replace(self._turned(slice(0, 0), np.zeros((0, 0))), place=self.triangle.sum())
-        return np.exp(self.ends(chart)) * self.design.unit
+    def single(self, name: str) -> Array:
+        """Of a block with one parameter."""
+        block, place = next(b for b in self.design.own.blocks if b.name == name), self.design.own.places[name].start
+        chart = self._turned(slice(0, 0), np.zeros((0, 0)))
+        limits = min(-_LARGEST_OWN, self.own[place]), max(_LARGEST_OWN, self.own[place])
+        ends = self.ends(replace(chart, place=self.triangle.sum() + place, limits=limits))
+        return block.scale.inverse(block.origin + ends) * np.where(
+            (ends[1] >= limits[1]) & (block.scale is LOG), [1, np.inf], 1
+        )
 
     def sd(self, group: int, column: int) -> Array:
         block, (direction,) = self._directions(group, [column])
@@ -97,10 +106,9 @@ class Profiles:
             lowers = np.zeros((*rotation.shape, y.shape[1]), dtype=y.dtype)
             lowers[self.triangle] = y[:size]
             roots = np.tensordot(rotation, lowers, 1)[self.objective.pattern]
-            return np.vstack([roots * np.exp(-y[size:].sum(axis=0)), y[size:]])
+            return np.vstack([roots / self.design.own.sigma(y[size:]), y[size:]])
 
-        log_sigma = self.rest[: self.objective.frees_sigma]
-        points = (np.append(matrix[self.triangle], log_sigma) for matrix in (lower, start))
+        points = (np.append(matrix[self.triangle], self.own) for matrix in (lower, start))
         return Chart(to_x, next(points), next(points), self._place(block.start, block.start) if directions.size else 0)
 
     def _in_chart(self, chart: Chart, y: Array) -> Iterate:
@@ -112,13 +120,14 @@ class Profiles:
         return Iterate(y, here.value, gradient, here.point)
 
     def ends(self, chart: Chart) -> Array:
-        beta = self.rest[self.objective.frees_sigma :]
+        beta = self.beta
         self.objective.likelihood.renew()
         best = self._in_chart(chart, np.append(chart.estimate, beta))
         is_interior = np.array_equal(chart.start, chart.estimate)
         start = best if is_interior else self._in_chart(chart, np.append(chart.start, beta))
+        steps = np.where(np.arange(len(chart.start)) < self.triangle.sum(), 1e-5, 1e-3)
         last_block = start.point.beta_information() if len(beta) else np.zeros((0, 0))
-        curvature = positive_definite(curvature_at(lambda y: self._in_chart(chart, y), start, last_block, 1e-5))
+        curvature = positive_definite(curvature_at(lambda y: self._in_chart(chart, y), start, last_block, steps))
         return np.array([self._end(chart, best, start.x, curvature, side) for side in (-1, 1)])
 
     def _end(self, chart: Chart, best: Iterate, y: Array, curvature: Array, side: int) -> float:

@@ -1,11 +1,12 @@
 """Adaptive Gauss-Hermite quadrature for nested effects, scalar or vector, with its exact gradient.
 
 The nodes t are standard normal, and map to u = modes + L'^-1 D^-1/2 t (Pinheiro and Chao, 2006). So an inner group's
-nodes follow those of the groups that hold it, and one node is Laplace's approximation.
+nodes follow those of the groups that hold it, and one node is Laplace's approximation. See "Quadrature" in
+docs/mathematics.md.
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
 from itertools import product
@@ -17,6 +18,7 @@ from stanglm.arrays import Array, blocks_of
 from stanglm.mle.design import Design
 from stanglm.mle.laplace import Integral, LaplaceLikelihood, Modes
 from stanglm.mle.precision import NestedFactor
+from stanglm.model.observations import RowLikelihood
 
 
 def normal_rule(nodes: int) -> tuple[Array, Array]:
@@ -43,6 +45,7 @@ def node_count(design: Design, nodes: Sequence[int]) -> int:
 class Conditional:
     """The effects' distribution given the data, on the nodes. Effects and rows are linear in (1, t)."""
 
+    rows: RowLikelihood
     #: By outermost group.
     log_integrals: Array
     #: (effects, 1 + columns)
@@ -73,12 +76,12 @@ class QuadratureLikelihood(LaplaceLikelihood):
         self._order = np.argsort(design.tiers[0].codes, kind="stable")
         self._first_row = np.append(0, np.cumsum(np.bincount(design.tiers[0].codes)))
 
-    def _row_blocks(self, eta_map: Array) -> Iterator[tuple[slice, Array, tuple[Array, Array, Array]]]:
-        """Whole innermost groups, few enough to stay in the cache: their rows, and (eta, y, trials) at each node."""
-        design, grid, size = self.design, self.grids[0], self.design.tiers[0].size
-        for groups in blocks_of(size, grid.shape[1] * len(design.y) // size):
+    def _row_blocks(self, eta_map: Array) -> Iterator[tuple[slice, Array, Array]]:
+        """Whole innermost groups, few enough to stay in the cache: their rows, and eta at each node."""
+        grid, size = self.grids[0], self.design.tiers[0].size
+        for groups in blocks_of(size, grid.shape[1] * len(eta_map) // size):
             rows = self._order[self._first_row[groups.start] : self._first_row[groups.stop]]
-            yield groups, rows, (eta_map[rows] @ grid, design.y[rows, None], design.trials[rows, None])
+            yield groups, rows, eta_map[rows] @ grid
 
     def conditional(self, modes: Modes) -> Conditional:
         design, nest, factor = self.design, self.nest, modes.factor
@@ -87,9 +90,9 @@ class QuadratureLikelihood(LaplaceLikelihood):
         u_map = np.column_stack([modes.u, spread])
         eta_map = np.column_stack([modes.eta, design.Z @ design.times(factor.root, spread)])
         inside = np.empty((design.tiers[0].size, self.grids[0].shape[1]))
-        for groups, _, at_nodes in self._row_blocks(eta_map):
+        for groups, rows, eta in self._row_blocks(eta_map):
             starts = self._first_row[groups] - self._first_row[groups.start]
-            inside[groups] = np.add.reduceat(design.family.kernel(*at_nodes), starts)
+            inside[groups] = np.add.reduceat(modes.rows.in_columns(rows).kernel(eta), starts)
         probabilities = []
         for depth, (tier, grid, log_weights) in enumerate(zip(design.tiers, self.grids, self.log_weights)):
             for column in u_map[tier.effects].reshape(tier.width, tier.size, -1):
@@ -109,7 +112,7 @@ class QuadratureLikelihood(LaplaceLikelihood):
             probabilities[depth].reshape(*outer.shape, -1)[...] *= outer[:, :, None]
         for k, pivot in enumerate(factor.nested.pivots):
             inside -= nest.up(np.log(pivot), k, nest.width - 1) / 2
-        return Conditional(inside[:, 0], u_map, eta_map, probabilities)
+        return Conditional(modes.rows, inside[:, 0], u_map, eta_map, probabilities)
 
     def effect_moments(self, conditional: Conditional) -> Array:
         """E[u (1, t)]: (effects, 1 + columns)."""
@@ -120,18 +123,23 @@ class QuadratureLikelihood(LaplaceLikelihood):
             moments.append(np.einsum("kja,jab->kjb", maps, products).reshape(-1, len(grid)))
         return np.concatenate(moments)
 
-    def row_moments(self, conditional: Conditional, order: int) -> Array:
-        """E[d (1, t)], where d is each row's score (order 0) or weight (order 1)."""
+    def row_moments(self, conditional: Conditional, function: Callable[[Array, Array], Array]) -> Array:
+        """E[f (1, t)] for each row, where `function` gives f from some rows and their eta at each node."""
         moments, codes = np.empty(conditional.eta_map.shape), self.design.tiers[0].codes
-        for _, rows, at_nodes in self._row_blocks(conditional.eta_map):
-            derivative = self.design.family.derivatives(*at_nodes)[order]
-            moments[rows] = (conditional.probabilities[0][codes[rows]] * derivative) @ self.grids[0].T
+        for _, rows, eta in self._row_blocks(conditional.eta_map):
+            moments[rows] = (conditional.probabilities[0][codes[rows]] * function(rows, eta)) @ self.grids[0].T
         return moments
+
+    def derivative_moments(self, conditional: Conditional, order: int) -> Array:
+        """Of each row's score (order 0) or weight (order 1)."""
+        return self.row_moments(
+            conditional, lambda rows, eta: conditional.rows.in_columns(rows).derivatives(eta)[order]
+        )
 
     def integral(self, modes: Modes) -> Integral:
         design, nest, conditional = self.design, self.nest, self.conditional(modes)
         assert isinstance(modes.factor, NestedFactor)
-        factor, scores = modes.factor.nested, self.row_moments(conditional, 0)
+        factor, scores = modes.factor.nested, self.derivative_moments(conditional, 0)
         totals = design.Zt @ scores
         map_gradient = design.times(modes.factor.root.T, totals) - self.effect_moments(conditional)
         white_gradient, spread = factor.forward(nest.split(map_gradient[:, 1:])), nest.split(conditional.u_map[:, 1:])
@@ -144,6 +152,9 @@ class QuadratureLikelihood(LaplaceLikelihood):
             factor.pull_back(pivot_gradient, lower_gradient), with_weights=True
         )
         root_gradient += design.outer(totals, conditional.u_map)
-        return Integral(
-            float(conditional.log_integrals.sum()), scores[:, 0], root_gradient, map_gradient[:, 0], weight_gradient
-        )
+
+        def mean_kernel(moved: RowLikelihood) -> Array:
+            return self.row_moments(conditional, lambda rows, eta: moved.in_columns(rows).kernel(eta))[:, 0]
+
+        value = float(conditional.log_integrals.sum())
+        return Integral(value, scores[:, 0], root_gradient, map_gradient[:, 0], weight_gradient, mean_kernel)

@@ -30,7 +30,9 @@ def highest_maximum(objective: Objective, best: Iterate, curvature: Array) -> tu
         try:
             with np.errstate(all="ignore"):
                 start = objective(objective.with_root(known[0].x, root))
-                end, learnt = maximise(objective, start, _first_curvature(objective, start), _ROUGH, is_known)
+                end, learnt = maximise(
+                    objective, start, _first_curvature(objective, start, curvature), _ROUGH, is_known
+                )
         except (FloatingPointError, np.linalg.LinAlgError):
             continue
         known.append(end)
@@ -47,13 +49,14 @@ def _is_near(here: Iterate, other: Iterate) -> bool:
     )
 
 
-def _first_curvature(objective: Objective, start: Iterate) -> Array:
+def _first_curvature(objective: Objective, start: Iterate, known: Array) -> Array:
     """As if the groups' effects were seen, which costs no evaluations."""
     design, root = objective.design, start.point.root
     groups = np.repeat([tier.size for tier in design.tiers], [tier.width for tier in design.tiers])
     by_row = groups / ((root**2).sum(axis=1) + 0.1)
     rest = [] if objective.is_profiled else [start.point.beta_information()]
-    return linalg.block_diag(np.diag(by_row[np.nonzero(objective.pattern)[0]]), *rest)
+    own = slice(objective.root_size, objective.theta_size)
+    return linalg.block_diag(np.diag(by_row[np.nonzero(objective.pattern)[0]]), known[own, own], *rest)
 
 
 def _starts(objective: Objective, best: Iterate) -> Iterator[Array]:
@@ -67,11 +70,13 @@ def _starts(objective: Objective, best: Iterate) -> Iterator[Array]:
     groups = min(len(design.y) ** 2 / (np.bincount(tier.codes) ** 2).sum() for tier in design.tiers)
     if groups > _MANY_GROUPS * objective.root_size and not is_on_boundary:
         return
-    is_nested_least_squares = objective.is_profiled and len(design.nests) == 1
+    is_nested_least_squares = (
+        objective.is_profiled and len(design.nests) == 1 and objective.theta_size == objective.root_size
+    )
     size = design.effect_count * design.width if is_nested_least_squares else len(design.y)
     # A discrete response's evaluations cost several times as much, and it has further maxima less often.
     wanted = 2 + (6 if objective.is_profiled else 1) * (design.width - 1)
-    count = min(wanted, _MOST_WORK // ((size + 500) * objective.root_size))
+    count = min(wanted, _MOST_WORK // ((size + 500) * objective.theta_size))
     random = np.random.default_rng(0)
     for number in range(count):
         if number < 2:
@@ -84,7 +89,12 @@ def _starts(objective: Objective, best: Iterate) -> Iterator[Array]:
 
 def _is_balanced_least_squares(objective: Objective) -> bool:
     """Groups that all look alike give one maximum."""
-    if not objective.is_profiled:
+    if (
+        not objective.is_profiled
+        or objective.theta_size > objective.root_size
+        or np.ptp(objective.design.model.counts)
+        or objective.design.model.observations.scale is not None
+    ):
         return False
     for tier in objective.design.tiers:
         products = (tier.transposed @ objective.design.row_values).reshape(tier.width, tier.size, -1)

@@ -1,6 +1,6 @@
 """Finds the estimate by the method that the model and the user's settings call for."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -58,14 +58,16 @@ class Optimum:
 
 
 def check_settings(model: Model, settings: MLSettings) -> None:
-    if model.family.has_sigma and (settings.method == "pql" or settings.nagq not in ("auto", 1)):
+    if model.family.is_least_squares and (settings.method == "pql" or settings.nagq not in ("auto", 1)):
         raise StanglmError("A Gaussian likelihood is exact, so neither nagq nor method='pql' applies to it.")
-    if model.family.has_sigma and model.nobs <= model.X.shape[1]:
+    if settings.method == "pql" and model.blocks:
+        raise StanglmError(f"method='pql' cannot estimate this model's {model.blocks[0].name}. Use method='ml'.")
+    if model.family.own and not model.family.support.is_discrete and model.counts.sum() <= model.X.shape[1]:
         raise StanglmError(f"{model.nobs} rows leave no residual after {model.X.shape[1]} coefficients.")
 
 
 def likelihood_of(design: Design, method: str, nodes: Nodes, start: Array | None = None) -> Likelihood:
-    if design.family.has_sigma:
+    if design.family.is_least_squares:
         return GaussianLikelihood(design, method == "REML")
     if not nodes:
         return LaplaceLikelihood(design, start)
@@ -73,7 +75,7 @@ def likelihood_of(design: Design, method: str, nodes: Nodes, start: Array | None
 
 
 def search(design: Design, settings: MLSettings) -> Optimum:
-    if design.family.has_sigma:
+    if design.family.is_least_squares:
         objective = Objective(GaussianLikelihood(design, settings.reml))
         return Optimum(objective, *_highest(objective, objective.start()), "REML" if settings.reml else "ML")
     if settings.method == "pql" and design.tiers:
@@ -170,13 +172,14 @@ def _adding_nodes(design: Design, nodes: Nodes, at: Iterate, curvature: Array, r
 def _by_pql(design: Design) -> Optimum:
     """Breslow and Clayton's (1993) iteration of weighted linear mixed models, with the dispersion held at one."""
     family, fitted, x, curvature = design.family, design.X @ starting_beta(design), None, None
+    rows = design.own.rows(np.zeros(0))
     for _ in range(200):
         eta = design.offset + fitted
-        scores = family.derivatives(eta, design.y, design.trials)[0]
-        weights = family.derivatives(eta, design.trials * family.inverse_link(eta), design.trials)[1]
+        scores = rows.derivatives(eta)[0]
+        weights = replace(rows, y=design.trials * family.mean(eta)).derivatives(eta)[1]
         if not weights.min() > 1e-12:
             raise EngineError("PQL broke down, because some fitted values reached their bounds. Use method='ml'.")
-        objective = Objective(GaussianLikelihood(design, working=(fitted + scores / weights, weights)), sigma=1.0)
+        objective = Objective(GaussianLikelihood(design, working=(fitted + scores / weights, weights)))
         # Zero is a stationary point that no gradient leaves.
         start = objective.start() if x is None else objective(np.where(np.abs(x) < 1e-3, 1e-3, x))
         at, curvature = objective.maximum(start, curvature, tolerance=1e-12)

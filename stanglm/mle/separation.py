@@ -12,22 +12,36 @@ from stanglm.mle.value import LikelihoodValue
 _HUGE_SD = 5
 
 
-def _sides(design: Design) -> Array:
-    """1 where a row's likelihood only rises with its linear predictor, -1 where it only falls, and otherwise 0."""
-    if design.family.has_sigma:
-        return np.zeros(len(design.y))
-    return (design.family.is_binomial & (design.y == design.trials)).astype(float) - (design.y == 0)
+def _columns(design: Design) -> Array:
+    """X, and a column for thresholds to move together by."""
+    return np.column_stack([design.X, np.ones((len(design.y), min(len(design.model.categories), 1)))])
+
+
+def _of_beta(design: Design, directions: Array) -> Array:
+    return (
+        linalg.orth(directions[: design.X.shape[1]], 1e-9)
+        if directions.size and design.X.size
+        else np.zeros((design.X.shape[1], 0))
+    )
 
 
 def separated_directions(design: Design, weights: Array) -> Array:
     """An orthonormal basis for the directions of beta that only perfectly predicted rows speak to."""
-    X, nothing, side = design.X, np.zeros((design.X.shape[1], 0)), _sides(design)
-    is_suspect = (side != 0) & (weights < 1e-4 * design.trials)
+    X, nothing, side = _columns(design), np.zeros((design.X.shape[1], 0)), design.family.sides(design.y, design.trials)
+    is_suspect = (side != 0) & (np.abs(weights) < 1e-4 * design.model.counts)
+    if design.family.zeros == "hurdle":  # whose zeros say nothing of beta
+        side = side * (design.y > 0)
+        is_suspect |= design.y == 0
     if not is_suspect.any() or not (free := _null_space(X[~is_suspect])).size:
         return nothing
     pushes, kinds = np.unique(np.round(side[is_suspect, None] * X[is_suspect] @ free, 9), axis=0, return_inverse=True)
-    is_suspect[is_suspect] = _pushed_rows(sparse.csr_array(pushes), np.ones(len(pushes), dtype=bool))[kinds.ravel()]
-    return _null_space(X[~is_suspect]) if is_suspect.any() else nothing
+    if not pushes.any():
+        return _of_beta(design, free)
+    is_suspect[is_suspect] = (
+        ~pushes[kinds.ravel()].any(axis=1)
+        | _pushed_rows(sparse.csr_array(pushes), np.ones(len(pushes), dtype=bool))[kinds.ravel()]
+    )
+    return _of_beta(design, _null_space(X[~is_suspect])) if is_suspect.any() else nothing
 
 
 def separated_within_groups(point: LikelihoodValue) -> Array:
@@ -36,12 +50,12 @@ def separated_within_groups(point: LikelihoodValue) -> Array:
     No row need look certain at the point where the search stopped, so the huge SD is the sign to look for.
     """
     design = point.factor.design
-    nothing, side = np.zeros((design.X.shape[1], 0)), _sides(design)
+    nothing, side = np.zeros((design.X.shape[1], 0)), design.family.sides(design.y, design.trials)
     if not side.any() or ((design.row_values @ point.root) ** 2).sum(axis=1).mean() < _HUGE_SD**2:
         return nothing
     signs = sparse.diags_array(np.where(side, side, 1))
     alone = _pushed_rows(signs @ design.Z, side != 0)
-    together = _pushed_rows(signs @ sparse.hstack([sparse.csr_array(design.X), design.Z]), side != 0)
+    together = _pushed_rows(signs @ sparse.hstack([sparse.csr_array(_columns(design)), design.Z]), side != 0)
     if together.all():
         return np.eye(len(nothing))
     if together.sum() - alone.sum() < (~alone).sum() / 2:

@@ -9,12 +9,12 @@ from stanglm.mle.laplace import LaplaceLikelihood
 
 
 def base_likelihood(design: Design) -> GaussianLikelihood | LaplaceLikelihood:
-    return GaussianLikelihood(design) if design.family.has_sigma else LaplaceLikelihood(design)
+    return GaussianLikelihood(design) if design.family.is_least_squares else LaplaceLikelihood(design)
 
 
 def starting_sds(design: Design) -> Array:
     sizes = np.sqrt(np.mean(design.row_values**2, axis=0))
-    if not design.family.has_sigma:
+    if not design.family.is_least_squares:
         return 0.6 / sizes
     # By the method of moments, taking each column's effects for the only ones.
     variances = []
@@ -27,12 +27,13 @@ def starting_sds(design: Design) -> Array:
 
 def starting_beta(design: Design) -> Array:
     """A few steps towards the fit without group effects. Its ridge keeps separated data in bounds."""
-    family, X, y, trials = design.family, design.X, design.y, design.trials
-    if family.has_sigma:
+    X, rows = design.X, design.own.rows(np.zeros(design.own.size))
+    if design.family.to_linear:
         return np.zeros(X.shape[1])
-    beta = X.mean(axis=0) * family.prior_frame(y, trials, design.offset)[0]
+    beta = np.average(X, axis=0, weights=design.model.observations.weights) * design.model.prior_frame[0]
     for _ in range(3):
-        scores, weights, _ = family.derivatives(design.offset + X @ beta, y, trials)
+        scores, weights, _ = rows.derivatives(design.offset + X @ beta)
+        weights = np.abs(weights)
         step = np.linalg.solve(X.T @ (weights[:, None] * X) + np.eye(len(beta)), X.T @ scores)
         beta = beta + step / max(1, np.abs(X @ step).max() / 3)
     return beta

@@ -11,6 +11,7 @@ from stanglm.mle.optimise import Iterate
 
 #: How far along an axis of unit SD a parameter is moved to find a derivative.
 NUDGE = 1e-5
+_LEAST_CURVATURE = 1e-3  # an SE of 30 on a log or logit scale
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,6 +27,8 @@ class Uncertainty:
     is_maximum: bool
     #: Whether the likelihood is level along some change in the parameters.
     is_flat: bool
+    #: (own, directions in which it runs off to a limit, as a shape does where there is no overdispersion)
+    unbounded: Array
 
 
 def uncertainty(objective: Objective, at: Iterate, separated: Array) -> Uncertainty:
@@ -41,17 +44,25 @@ def uncertainty(objective: Objective, at: Iterate, separated: Array) -> Uncertai
     curvature = np.reshape(changes, frame.T.shape) @ frame / 1e-4
     # A step in theta moves the gradient far more than rounding does, so its cross terms are the better ones.
     curvature[size:, :size] = curvature[:size, size:].T
+    curvature, own = (curvature + curvature.T) / 2, slice(objective.root_size, size)
+    values, vectors = np.linalg.eigh(curvature[own, own] / np.outer(*[units.diagonal()[own]] * 2))
+    is_bounded = np.abs(values) > _LEAST_CURVATURE
+    bounded = linalg.block_diag(np.eye(objective.root_size), vectors[:, is_bounded], np.eye(len(curvature) - size))
+    frame, curvature = frame @ bounded, bounded.T @ curvature @ bounded
+    unbounded = vectors[:, ~is_bounded]
     scale = np.sqrt(np.maximum(np.abs(curvature.diagonal()), 1e-7))
-    values, vectors = np.linalg.eigh((curvature + curvature.T) / (2 * np.outer(scale, scale)))
+    values, vectors = np.linalg.eigh(curvature / np.outer(scale, scale))
     is_curved = values > 5e-5  # on the boundary, several Lambdas give one covariance
     axes = frame @ (vectors[:, is_curved] / np.sqrt(values[is_curved]) / scale[:, None])
     is_maximum = values.min(initial=0) > -1e-2 and np.sum((at.gradient @ axes) ** 2) < 1e-4 + 10 * at.point.rounding
-    turned = axes @ np.linalg.qr(axes[:size].T).Q
+    verdicts = bool(is_maximum), not is_curved.all(), unbounded
     if objective.is_profiled:
-        return Uncertainty(
-            white @ white.T, turned, np.zeros((len(white), turned.shape[1])), is_maximum, not is_curved.all()
-        )
-    return Uncertainty(axes[size:] @ axes[size:].T, turned[:size], turned[size:], is_maximum, not is_curved.all())
+        return Uncertainty(white @ white.T, axes, np.zeros((len(white), axes.shape[1])), *verdicts)
+    # The model's thresholds move with the mean of X beta, so the axes that move them include that mean's.
+    design = objective.design
+    shifts = [block.centre @ design.to_beta @ axes[size:] for block in design.own.blocks if block.centre is not None]
+    turned = axes @ np.linalg.qr(np.vstack([axes[:size], *shifts]).T).Q
+    return Uncertainty(axes[size:] @ axes[size:].T, turned[:size], turned[size:], *verdicts)
 
 
 def axes_of_inverse(precision: Array, tolerance: float) -> Array:

@@ -1,6 +1,7 @@
 """A likelihood's value, with all that was learnt in computing it."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -15,12 +16,12 @@ class LikelihoodValue:
 
     loglik: float
     beta: Array
-    sigma: float
+    own: Array
     modes: Array
     factor: Factor
     root_gradient: Array
     beta_gradient: Array
-    log_sigma_gradient: float = 0.0
+    own_gradient: Array
     #: The error that rounding may have left in `loglik`.
     rounding: float = 0.0
 
@@ -29,12 +30,22 @@ class LikelihoodValue:
         return self.factor.root
 
     @property
+    def sigma(self) -> float:
+        return float(self.factor.design.own.sigma(self.own))
+
+    @cached_property
+    def working(self) -> Factor:
+        """`factor`, with no weight below zero."""
+        positive = self.factor.information.positive
+        return self.factor if positive is self.factor.information else positive.factor(self.root)
+
+    @property
     def effects(self) -> Array:
         return self.factor.design.times(self.root, self.modes)
 
     def beta_information(self) -> Array:
         """The precision of beta with the effects integrated out, at fixed weights and variances."""
-        return self.factor.beta_information() / self.sigma**2
+        return self.working.beta_information() / self.sigma**2
 
     def effect_variances(self) -> Array:
         """By tier: the conditional variance of its part of the linear predictor, averaged over the rows."""

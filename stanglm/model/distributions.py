@@ -13,6 +13,7 @@ PARAMETERS = {
     "cauchy": ("location", "scale"),
     "exponential": ("rate",),
     "gamma": ("shape", "rate"),
+    "lognormal": ("log_location", "log_scale"),
     "flat": (),
     "lkj": ("eta",),
     "decov": ("regularization", "concentration", "shape", "scale"),
@@ -34,10 +35,12 @@ class Distribution:
 
     @property
     def centre_and_spread(self) -> tuple[float, float]:
-        """Roughly, of one value under it: an SD under decov, and a correlation under LKJ."""
+        """Roughly, of one value under it: an SD under decov, a correlation under LKJ, and a log under lognormal."""
         named = self.named
         if "location" in named:
             return named["location"], named["scale"]
+        if "log_scale" in named:
+            return named["log_location"], named["log_scale"]
         if "eta" in named:
             return 0, 1 / math.sqrt(2 * named["eta"] + 1)
         scale = 1 / named["rate"] if "rate" in named else named.get("scale", math.inf)
@@ -55,6 +58,6 @@ def parse_distribution(text: object) -> Distribution:
         raise StanglmError(f"The prior {text!r} must be {name}({', '.join(PARAMETERS[name])}), with numbers.")
     distribution = Distribution(name, tuple(map(float, arguments)))
     for parameter, value in distribution.named.items():
-        if not math.isfinite(value) or (parameter != "location" and value <= 0):
+        if not math.isfinite(value) or ("location" not in parameter and value <= 0):
             raise StanglmError(f"The {parameter} in the prior {text!r} must be a positive, finite number.")
     return distribution

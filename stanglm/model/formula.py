@@ -1,7 +1,7 @@
 """lme4 formulas: a response with its additions, fixed terms, offsets, group terms and ar()."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from stanglm.errors import StanglmError
 from stanglm.model.grammar import Node, parse, tokens_of
@@ -25,6 +25,8 @@ class Formula:
     autoregression: tuple[Expression, Term] | None
     #: Variables that are named but in no term, as z in `x + z - z`. A row still needs them.
     removed: Term
+    #: The dispersion, zero_inflation and hurdle formulas.
+    others: Mapping[str, Terms] = field(default_factory=dict)
 
     @property
     def trials(self) -> Expression | None:
@@ -36,8 +38,9 @@ class Formula:
 
     @property
     def predictors(self) -> list[Expression]:
-        """The variables of the fixed terms and of the effects that vary."""
-        terms = [*self.fixed.terms, *(term for group in self.groups for term in group.effects.terms)]
+        """The variables of the fixed terms, of the effects that vary and of the other formulas."""
+        parts = [self.fixed, *(group.effects for group in self.groups), *self.others.values()]
+        terms = [term for part in parts for term in part.terms]
         return list(dict.fromkeys(variable for term in terms for variable in term))
 
     @property

@@ -15,7 +15,7 @@ from stanglm.model.columns import as_labels
 from stanglm.model.expressions import Evaluator
 from stanglm.model.matrices import INTERCEPT, Encoding, encode
 from stanglm.model.monomials import monomials
-from stanglm.model.standardising import standardised
+from stanglm.model.standardising import standardised_columns
 from stanglm.model.terms import GroupTerm, Term
 
 Key = tuple[str, ...]
@@ -75,7 +75,7 @@ class Grouping:
             if not numeric:
                 continue
             is_constant = is_constant & np.all(Z @ is_constant == 1)
-            standard = standardised(Z, kinds[block], is_constant, weights)
+            standard = standardised_columns(Z, kinds[block], is_constant, weights)
             for k in numeric:
                 low, high, column = Z[:, k].min(), Z[:, k].max(), basis[block, block.start + k]
                 is_alone = sum(kinds[block][k].degrees.values()) + len(kinds[block][k].factors) == 1

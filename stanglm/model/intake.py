@@ -9,10 +9,11 @@ from pandas.api import types
 
 from stanglm.errors import StanglmError
 from stanglm.model.aliasing import KeepsAliased
+from stanglm.model.building import build_model, formula_columns
 from stanglm.model.columns import refuse_spreadsheet_errors, row_name
 from stanglm.model.factors import DECLARING
-from stanglm.model.formula import Formula, parse_formula
-from stanglm.model.model import Model, build_model, formula_columns
+from stanglm.model.formula import Formula
+from stanglm.model.model import Model
 from stanglm.model.spec import Spec
 from stanglm.model.spellings import composed, near_duplicates
 from stanglm.model.syntax import parse_expression
@@ -23,7 +24,7 @@ _SHOWN_PAIRS = 3
 
 
 def checked_model(spec: Spec, table: pd.DataFrame, keeps_aliased: KeepsAliased = False) -> Model:
-    formula = parse_formula(spec.formula, list(table.columns))
+    formula = spec.parsed(list(table.columns))
     columns = formula_columns(table, formula.names)
     for name, strays in table.attrs.get(STRAY_CODES, {}).items():
         if name in columns and _is_measurement(spec, formula, columns[name]):
@@ -42,7 +43,9 @@ def checked_model(spec: Spec, table: pd.DataFrame, keeps_aliased: KeepsAliased =
 
 
 def is_declared_factor(spec: Spec, name: str) -> bool:
-    return name in spec.declared_factors or _is_argument(name, "|".join(map(re.escape, DECLARING)), spec.formula)
+    return name in spec.declared_factors or _is_argument(
+        name, "|".join(map(re.escape, DECLARING)), " ".join([spec.formula, *spec.predictors.values()])
+    )
 
 
 def _is_argument(name: str, functions: str, formula: str) -> bool:

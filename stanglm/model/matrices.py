@@ -63,6 +63,8 @@ class Encoding:
     null_directions: Array | None = field(default=None, compare=False)
     #: False if aliased columns were kept, for their priors to tell apart.
     has_full_rank: bool = True
+    #: How many first columns something else stands in for.
+    absorbed: int = 0
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -70,7 +72,9 @@ class Encoding:
 
     @property
     def aliased(self) -> tuple[str, ...]:
-        return tuple(name for column, name in enumerate(self.all_names) if column not in self.kept)
+        return tuple(
+            name for column, name in enumerate(self.all_names) if column not in self.kept and column >= self.absorbed
+        )
 
     @property
     def term_columns(self) -> list[slice]:
@@ -85,6 +89,10 @@ class Encoding:
                 marks[columns] = True
                 break
         return marks[list(self.kept)]
+
+    def without_intercept(self) -> "Encoding":
+        """The intercept is its first column. Whatever takes its place leaves the same rows estimable."""
+        return replace(self, kept=self.kept[1:], absorbed=1)
 
     def matrix(self, evaluate: Evaluator) -> Array:
         matrix = self._all_columns(evaluate)

@@ -8,11 +8,16 @@ import pandas as pd
 
 from stanglm.arrays import Array
 from stanglm.errors import StanglmError, listing, unknown
+from stanglm.model import limits
 from stanglm.model.columns import as_labels, label_of, row_name
 from stanglm.model.expressions import Evaluator
-from stanglm.model.families import Family, family_for, find_family
+from stanglm.model.families import Family, find_family
 from stanglm.model.formula import Formula
 from stanglm.model.functions import Values
+from stanglm.model.observations import Observations
+from stanglm.model.spec import Spec
+from stanglm.model.syntax import Expression
+from stanglm.reading.numbers import NUMBER
 
 _SUCCESS_WORDS = ("1", "true", "yes", "y")
 _FAILURE_WORDS = ("0", "false", "no", "n")
@@ -21,28 +26,29 @@ _LARGEST_COUNT = 2**31 - 1  # Stan's integers
 
 @dataclass(frozen=True, eq=False)
 class Response:
-    y: Array
-    #: Ones, outside the binomial family.
-    trials: Array
+    observations: Observations
     #: The value counted as 1, for a two-valued response.
     success: str | None = None
+    categories: tuple[str, ...] = ()
 
 
-def choose_family(formula: Formula, evaluate: Evaluator, name: str | None, link: str | None) -> Family:
+def choose_family(formula: Formula, evaluate: Evaluator, spec: Spec) -> Family:
+    name, values = spec.family, evaluate(formula.response)
     if name is None:
-        values = evaluate(formula.response)
         if formula.trials or np.ndim(values) == 2:
-            name = family_for("trials")
+            name = "binomial"
+        elif spec.zeros:
+            raise StanglmError(f"Name the family that goes with {spec.zeros}, such as family='poisson'.")
         elif _are_exposed_counts(formula, evaluate):
             raise StanglmError(
                 f"{formula.response.text} holds counts and the formula has {formula.offsets[0].text}, so name the "
                 "family: family='poisson' for a rate, or family='gaussian' if it is a measurement."
             )
         elif isinstance(values, pd.Categorical) or values.dtype == bool or len(pd.unique(values)) == 2:
-            name = family_for("binary")
+            name = "bernoulli"
         else:
-            name = family_for("numbers")
-    return find_family(name, link)
+            name = "gaussian"
+    return find_family(name, spec.link, spec.zeros)
 
 
 def _are_exposed_counts(formula: Formula, evaluate: Evaluator) -> bool:
@@ -57,23 +63,78 @@ def _are_exposed_counts(formula: Formula, evaluate: Evaluator) -> bool:
 
 
 def read_response(formula: Formula, evaluate: Evaluator, family: Family, success: object = None) -> Response:
-    name, values = formula.response.text, evaluate(formula.response)
+    name, values, support = formula.response.text, evaluate(formula.response), family.support
     has_trials = formula.trials is not None or np.ndim(values) == 2
-    ones = np.ones(len(values))
-    if family.is_binomial and not has_trials:
+    trials, label, categories = np.ones(len(values)), None, tuple[str, ...]()
+    if support.has_successes and not has_trials:
         y, label = _binary(name, values, success)
-        return Response(y, ones, label)
-    if success is not None:
+    elif success is not None:
         raise StanglmError(f"success applies to a response with two values, not to this {family.name} one.")
-    if has_trials:
-        response = _successes_and_trials(formula, evaluate)
-        if family.outcome != "trials" and (family.outcome != "binary" or (response.trials > 1).any()):
+    elif has_trials:
+        y, trials = _successes_and_trials(formula, evaluate)
+        if not support.has_trials and (not support.has_successes or (trials > 1).any()):
             raise StanglmError(f"Successes out of trials need the binomial family, not {family.name}.")
-        return response
-    if isinstance(values, pd.Categorical):
+    elif support.has_categories:
+        y, categories = _ordered(formula.response, values, evaluate)
+    elif isinstance(values, pd.Categorical):
         raise StanglmError(f"The {family.name} family needs numbers, but {name} holds {listing(values.categories)}.")
-    y = values.astype(np.float64)
-    return Response(whole_numbers(name, y, evaluate) if family.outcome == "counts" else y, ones)
+    elif support.is_discrete:
+        y = whole_numbers(name, values.astype(np.float64), evaluate)
+    elif not (is_inside := support.contains(y := values.astype(np.float64))).all():
+        row = int(is_inside.argmin())
+        raise StanglmError(
+            f"The {family.name} family needs {support.description}, but {name} is {y[row]:g} in "
+            f"{row_name(evaluate.frame.index, row)}.{' hurdle can model zeros apart.' * bool(y[row] == 0)}"
+        )
+    return Response(
+        Observations(y, trials, _weights(formula, evaluate), known_scale(formula, evaluate)), label, categories
+    )
+
+
+def _weights(formula: Formula, evaluate: Evaluator) -> Array:
+    if "weights" not in formula.additions:
+        return np.ones(len(evaluate.frame))
+    try:
+        return whole_numbers(
+            formula.additions["weights"].text, evaluate.numbers(formula.additions["weights"]), evaluate
+        )
+    except StanglmError as error:
+        raise StanglmError(
+            f"{error} weights(w) says that a row counts w times. If w divides a row's residual variance, as lmer's "
+            "weights do, write precision(w). Sampling weights are not supported: used as either kind, they would give "
+            "wrong standard errors."
+        ) from None
+
+
+def known_scale(formula: Formula, evaluate: Evaluator) -> Array | None:
+    for name, power in (("se", 1), ("precision", -0.5)):
+        if name in formula.additions:
+            if not ((values := evaluate.numbers(formula.additions[name])) > 0).all():
+                row = int(values.argmin())
+                where = row_name(evaluate.frame.index, row)
+                raise StanglmError(
+                    f"{formula.additions[name].text} must be above 0, but is {values[row]:g} in {where}."
+                )
+            return values**power
+    return None
+
+
+def _ordered(response: Expression, values: Values, evaluate: Evaluator) -> tuple[Array, tuple[str, ...]]:
+    labels = as_labels(values)
+    is_plain_text = response.column and not isinstance(evaluate.frame[response.column].dtype, pd.CategoricalDtype)
+    is_numbered = all(re.match(r"[+-]?\d", label) for label in labels.categories)
+    if is_plain_text and isinstance(values, pd.Categorical) and not is_numbered:
+        raise StanglmError(
+            f"The order of {response.text}'s categories is not known: {listing(labels.categories)}. Give it, as in "
+            f"ordered({response.text}, levels = c('low', 'middle', 'high')), or as a pandas Categorical."
+        )
+    if is_plain_text and isinstance(values, pd.Categorical):  # as in "2 seldom" and "10 always"
+        numbers = {label: float(NUMBER.match(label)[0]) for label in labels.categories}  # type: ignore[index]
+        labels = labels.reorder_categories(sorted(numbers, key=numbers.__getitem__))
+    if len(labels.categories) < 2:
+        raise StanglmError(f"{response.text} is always {labels[0]!r}, so there is nothing to model.")
+    limits.check("categories of the response", len(labels.categories), limits.CATEGORIES, "Is it a measurement?")
+    return labels.codes.astype(np.float64), tuple(labels.categories)
 
 
 def _binary(name: str, values: Values, success: object) -> tuple[Array, str]:
@@ -85,7 +146,7 @@ def _binary(name: str, values: Values, success: object) -> tuple[Array, str]:
         raise StanglmError(
             f"A binary response has two values, but {name} has {len(distinct):,}: "
             f"{listing(spelling[value] for value in distinct)}. Give counts as cbind(successes, failures), "
-            f"or choose the success as in I({name} == {labels.categories[-1]!r})."
+            f"choose the success as in I({name} == {labels.categories[-1]!r}), or use family='ordinal' for a rating."
         )
     if success is not None:
         chosen = label_of(success).strip().casefold()
@@ -102,7 +163,7 @@ def _binary(name: str, values: Values, success: object) -> tuple[Array, str]:
     return (folded == chosen)[labels.codes].astype(np.float64), spelling.get(chosen, chosen)
 
 
-def _successes_and_trials(formula: Formula, evaluate: Evaluator) -> Response:
+def _successes_and_trials(formula: Formula, evaluate: Evaluator) -> tuple[Array, Array]:
     name = formula.response.text
     if formula.trials:
         successes = evaluate.numbers(formula.response)
@@ -118,7 +179,7 @@ def _successes_and_trials(formula: Formula, evaluate: Evaluator) -> Response:
             f"There are more successes ({successes[row]:g}) than trials ({trials[row]:g}) "
             f"in {row_name(evaluate.frame.index, row)}."
         )
-    return Response(whole_numbers(name, successes, evaluate), whole_numbers(name, trials, evaluate))
+    return whole_numbers(name, successes, evaluate), whole_numbers(name, trials, evaluate)
 
 
 def whole_numbers(name: str, values: Array, evaluate: Evaluator) -> Array:

@@ -26,8 +26,11 @@ class Standardised:
     is_typical: Array
 
 
-def standardised(matrix: Array, monomials: Sequence[Monomial], is_constant: Array, weights: Array) -> Standardised:
+def standardised_columns(
+    matrix: Array, monomials: Sequence[Monomial], is_constant: Array, weights: Array
+) -> Standardised:
     """`is_constant` marks the columns that add up to one, if any do."""
+    is_constant = is_constant & np.all(matrix @ is_constant == 1)
     basis, columns = np.eye(len(monomials)), np.array(matrix, order="F")
     spreads, by_monomial = np.ones(len(monomials)), dict[tuple[object, ...], list[int]]()
     for k in sorted(np.flatnonzero(~is_constant).tolist(), key=lambda k: sum(monomials[k].degrees.values())):
@@ -84,7 +87,7 @@ def _is_far(values: Array, weights: Array) -> Array:
     return gaps > _FAR * 1.4826 * median(gaps[is_off], weights[is_off]) if is_off.any() else is_off
 
 
-def unshared_spreads(standard: Standardised, is_constant: Array, weights: Array) -> Array:
+def unshared_spreads(standard: Standardised, weights: Array) -> Array:
     """The spreads, lowered where other columns nearly determine one, as they do a product that was made by hand."""
     weights = weights * standard.is_typical if standard.is_typical.mean() > 0.5 else weights
     scaled = standard.columns / standard.spreads
@@ -92,4 +95,12 @@ def unshared_spreads(standard: Standardised, is_constant: Array, weights: Array)
     if values.min(initial=1) < 1e-14 or weights.sum() < 2 * len(values):
         return standard.spreads
     unshared = 1 / np.sqrt((vectors**2 / values).sum(axis=1))
-    return standard.spreads * np.where(is_constant, 1, np.minimum(_MOST_INFLATION * unshared, 1))
+    return standard.spreads * np.minimum(_MOST_INFLATION * unshared, 1)
+
+
+def with_intercept(matrix: Array, monomials: Sequence[Monomial], weights: Array) -> Standardised:
+    """For columns whose intercept is held by thresholds. It comes first."""
+    is_first = np.arange(len(monomials) + 1) == 0
+    return standardised_columns(
+        np.insert(matrix, 0, 1, axis=1), [Monomial(frozenset(), {}), *monomials], is_first, weights
+    )

@@ -34,7 +34,7 @@ _DECLARED = {
     "factors": list,
     "reference": dict,
     "coding": str | dict,
-    "subset": str,
+    **dict.fromkeys(("subset", "dispersion", "zero_inflation", "hurdle"), str),
 }
 _SAMPLER = {
     **dict.fromkeys(("seed", "chains", "draws", "warmup", "thin", "max_treedepth"), int),
@@ -133,7 +133,7 @@ class _Planner:
         else:
             settings = MLSettings(**_only(given, _LIKELIHOOD), method=method)
         path, reading = self._source(given, by := given.get("by"))
-        table = load_table(path, [given["formula"]], reading, given.get("subset"))
+        table = load_table(path, Spec.among(given), reading)
         parts: dict[str | None, pd.DataFrame] = {None: table}
         if by:
             levels = _levels(table, by)
@@ -177,7 +177,7 @@ class _Planner:
             table = None
             if "data" in section:
                 path, reading = self._source(section, fit.by)
-                table = load_table(path, [fit.task.model.formula.text], reading)
+                table = load_table(path, fit.task.model.spec, reading)
                 if fit.by:
                     for level in (levels := _levels(table, fit.by)).unique():
                         require_choice(f"fit for {fit.by} =", level, [str(other.level) for other in fits])

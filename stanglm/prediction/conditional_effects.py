@@ -9,7 +9,7 @@ import pandas as pd
 
 from stanglm.arrays import weighted_moments
 from stanglm.errors import StanglmError, require_choice
-from stanglm.fitting.intervals import ESTIMATE_COLUMNS, Interval
+from stanglm.fitting.intervals import Interval
 from stanglm.fitting.results import Result
 from stanglm.model.columns import as_labels
 from stanglm.model.factors import DECLARING
@@ -25,7 +25,11 @@ def discrete_values(model: Model, name: str) -> list[Any] | None:
     column = model.frame[name]
     if column.dtype.kind not in "ifb":
         return list(as_labels(column).categories)
-    encodings = [model.fixed, *(encoding for grouping in model.groups for encoding in grouping.encodings)]
+    encodings = [
+        model.fixed,
+        *(block.encoding for block in model.blocks if block.encoding),
+        *(encoding for grouping in model.groups for encoding in grouping.encodings),
+    ]
     variables = [coding.variable for encoding in encodings for term in encoding.terms for coding in term]
     is_factor = any(name in v.names and v.function in DECLARING for v in variables)
     return sorted(column.unique().tolist()) if is_factor or column.nunique() <= _FEW_VALUES else None
@@ -50,7 +54,7 @@ def conditional_effects(
             values[name] = levels if name in predictors else levels[:1]
             continue
         column = model.frame[name].to_numpy(np.float64)
-        mean, sd = weighted_moments(column, model.trials)
+        mean, sd = weighted_moments(column, model.counts)
         spread = np.clip([mean - sd, mean, mean + sd], column.min(), column.max())
         if name == predictors[0]:
             values[name] = list(np.linspace(column.min(), column.max(), 100))
@@ -59,4 +63,5 @@ def conditional_effects(
     names = list(dict.fromkeys([*predictors, *values]))
     grid = pd.DataFrame(product(*(values[name] for name in names)), columns=names)
     predictions = predict(result, grid, request, interval)
-    return pd.concat([grid.rename(columns={name: f"{name}_" for name in ESTIMATE_COLUMNS}), predictions], axis=1)
+    grid = grid.rename(columns={name: f"{name}_" for name in predictions})
+    return grid.join(predictions).reset_index(drop=True)

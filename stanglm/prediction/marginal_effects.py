@@ -53,21 +53,24 @@ def marginal_effects(
     def scenario(value: Any) -> _Scenario:
         frame = model.frame.copy()
         frame[name] = value
-        rows, weights = request.rows(model, frame)[0], model.trials / model.trials.sum() * scale
+        rows, weights = request.rows(model, frame)[0], model.counts / model.counts.sum() * scale
         # Off the identity link, one row's excess cannot cancel another's.
-        excesses.append(weights @ (rows.excess if model.family.link == "identity" else np.abs(rows.excess)))
+        excesses.append(weights @ (rows.excess if model.family.has_linear_mean else np.abs(rows.excess)))
         return _Scenario(rows, weights)
 
-    treatment, scenarios = request.rows(model, None)[1], map(scenario, values)
-    if isinstance(result, MLResult):
-        columns = _by_delta_method(result, treatment, scenarios, interval)
-    else:
-        base, *others = (_average_by_draw(result, treatment, scenario) for scenario in scenarios)
-        columns = summarise_draws(np.array(others) - base, interval)
+    def effects(treatment: Treatment) -> Columns:
+        excesses.clear()
+        if isinstance(result, MLResult):
+            return _by_delta_method(result, treatment, map(scenario, values), interval)
+        base, *others = (_average_by_draw(result, treatment, scenario(value)) for value in values)
+        return summarise_draws(np.array(others) - base, interval)
+
+    parts = [effects(treatment) for treatment in request.by_category(model, request.rows(model, None)[1])]
     first, rest = excesses[0], np.array(excesses[1:])
-    is_blank = inestimable(model, rest - first if model.family.link == "identity" else rest + first, "effect")
-    shown = {key: np.where(is_blank, np.nan, columns[key]) for key in _COLUMNS}
-    return pd.DataFrame({"term": name, "contrast": contrasts} | shown)
+    is_blank = inestimable(model, rest - first if model.family.has_linear_mean else rest + first, "effect")
+    shown = {key: np.where(is_blank, np.nan, [part[key] for part in parts]).T.ravel() for key in _COLUMNS}
+    labels = {"category": list(model.categories) * len(contrasts)} if model.categories else {}
+    return pd.DataFrame({"term": name, "contrast": np.repeat(contrasts, len(parts))} | labels | shown)
 
 
 def _by_delta_method(
@@ -83,7 +86,10 @@ def _average_by_draw(result: Result, treatment: Treatment, scenario: _Scenario) 
     """Rows that are alike are predicted once."""
     rows = scenario.rows
     group_columns = [part for group in rows.groups for part in (group.Z, group.codes) if part is not None]
-    examples, kinds = distinct_rows(np.column_stack([rows.X, rows.offset, *group_columns]))
+    scales = [] if rows.observations.scale is None else [rows.observations.scale]
+    examples, kinds = distinct_rows(
+        np.column_stack([rows.X, rows.offset, *group_columns, *rows.observations.predictors.values(), *scales])
+    )
     weights = np.bincount(kinds, scenario.weights)
     predictor = Predictor(result.model, result.draws, rows, treatment, result.seed)
     sums = predictor.map(lambda block: weights[block] @ predictor.mean(examples[block]), len(examples), least=64)

@@ -13,6 +13,7 @@ from stanglm.fitting.results import MLResult
 from stanglm.mle.joint import Spread
 from stanglm.mle.quadrature import normal_rule
 from stanglm.mle.uncertainty import NUDGE
+from stanglm.model.families.links import Link
 from stanglm.model.rows import Rows
 from stanglm.prediction.predictor import Predictor, Treatment
 
@@ -80,8 +81,8 @@ class PlugIn:
         return Linearised(self.eta[:, 0], self.rows.X, Z, np.zeros((len(self.eta), self.result.estimate.nudged.count)))
 
     def _mean_gradients(self) -> tuple[Array, Array]:
-        """In the linear predictor, and along the axes of the variance parameters."""
-        if self.result.model.family.has_sigma:  # a Gaussian mean's slope is one, and its size could swamp the step
+        """In the linear predictor, and along the axes of the other parameters."""
+        if self.result.model.family.has_linear_mean:  # its slope is one, and its size could swamp the step
             return np.ones(self.eta.shape), self.linear.theta_gradient
         slopes = np.subtract(*(self.predictor.to_mean(self.eta + step, _ALL) for step in (_STEP, -_STEP))) / (2 * _STEP)
         points = self.result.parameters.followed_by(self.result.estimate.nudged)
@@ -99,15 +100,36 @@ class PlugIn:
 
     def summaries(self, is_linear: bool, interval: Interval) -> Array:
         """The `ESTIMATE_COLUMNS`. A mean's interval is the linear predictor's, transformed."""
-        linear, averaged = self.linear, self.predictor.averaged_variance(_ALL)
-        if averaged is not None and not is_linear:
-            # An SD moves an average over groups, as some shift of the linear predictor would.
+        family, linear, averaged = self.result.model.family, self.linear, self.predictor.averaged_variance(_ALL)
+        if family.mean_link and not is_linear:
+            return self._on_mean_link(family.mean_link, interval)
+        if (averaged is not None or family.own_mean) and not is_linear:
+            # The other parameters move the mean as some shift of the linear predictor would.
             slopes, theta_gradient = self._mean_gradients()
             linear = replace(linear, theta_gradient=theta_gradient / np.where(slopes, slopes, np.inf))
+        errors, freedom = self._spread(linear, 1.0)
+        bounds = interval.of_t(self.eta, errors, freedom).T
+        if is_linear:
+            return np.column_stack([self.eta, errors, bounds]).T
+        (nodes, weights), own = normal_rule(_NODES), self.predictor.own(_ALL)
+        means = family.mean(self.eta + errors[:, None] * nodes, averaged, **own)
+        spread = np.sqrt((means - (means @ weights)[:, None]) ** 2 @ weights)
+        return np.column_stack([self.mean(), spread, family.mean(bounds, averaged, **own)]).T
+
+    def _on_mean_link(self, link: Link, interval: Interval) -> Array:
+        means = self.means()
+        errors, freedom = self._spread(means, self._mean_gradients()[0][:, 0])
+        centres = link.forward(np.clip(means.values, 1e-300, link.inverse(np.array(np.inf)) * (1 - 1e-15)))
+        slopes = (link.inverse(centres + _STEP) - link.inverse(centres - _STEP)) / (2 * _STEP)
+        bounds = interval.of_t(centres, errors / np.where(slopes, slopes, np.inf), freedom)
+        return np.vstack([means.values, errors, link.inverse(bounds)])
+
+    def _spread(self, linear: Linearised, slopes: Array | float) -> tuple[Array, Array | float]:
+        """Standard errors, with any new group's effects, and their degrees of freedom."""
 
         def of_new_groups(spread: Spread) -> Array | float:
             variances = self.predictor.at(spread.point).new_group_variance(_ALL)
-            return 0 if variances is None else variances[:, 0]
+            return 0 if variances is None else variances[:, 0] * slopes**2
 
         errors = np.sqrt(linear.variances(self.result) + of_new_groups(self.result.joint.spread))
         freedom = self.result.freedom(
@@ -115,10 +137,6 @@ class PlugIn:
             linear.beta_gradient,
             has_effects=bool(self.predictor.treatment.identified),
         )
-        bounds = interval.of_t(self.eta, errors, freedom).T
-        if is_linear:
-            return np.column_stack([self.eta, errors, bounds]).T
-        family, (nodes, weights) = self.result.model.family, normal_rule(_NODES)
-        means = family.mean(self.eta + errors[:, None] * nodes, averaged)
-        spread = np.sqrt((means - (means @ weights)[:, None]) ** 2 @ weights)
-        return np.column_stack([self.mean(), spread, family.mean(bounds, averaged)]).T
+        return errors, np.minimum(
+            freedom, self.result.between_groups_freedom
+        ) if self.result.model.categories else freedom

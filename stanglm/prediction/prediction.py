@@ -1,6 +1,6 @@
 """Predictions with their uncertainty, and the draws behind them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -45,6 +45,11 @@ class Request:
             draws = draws.select(draws.evenly_spaced(most_draws))
         return Predictor(result.model, draws, *self.rows(result.model, table), self.seed_for(result))
 
+    def by_category(self, model: Model, treatment: Treatment) -> list[Treatment]:
+        """The mean of an ordinal response is each category's probability."""
+        places = range(len(model.categories) if self.kind == "mean" else 0)
+        return [replace(treatment, category=place) for place in places] or [treatment]
+
     def seed_for(self, result: Result) -> int:
         return result.seed if self.seed is None else self.seed
 
@@ -58,13 +63,15 @@ def _new_groups(model: Model, rows: Rows) -> dict[str, int]:
 
 def predict(result: Result, table: pd.DataFrame | None, request: Request, interval: Interval) -> pd.DataFrame:
     rows, treatment = request.rows(result.model, table)
-    if isinstance(result, MLResult):
-        values = _at_estimates(result, rows, treatment, request, interval)
-    else:
-        values = _from_draws(result, rows, treatment, request, interval)
+    summarise = _at_estimates if isinstance(result, MLResult) else _from_draws
     is_blank = inestimable(result.model, rows.excess, "prediction")
-    values[:, is_blank] = np.nan
-    predictions = pd.DataFrame(rows.on_index(values.T), index=rows.index, columns=ESTIMATE_COLUMNS)
+    parts = [summarise(result, rows, each, request, interval) for each in request.by_category(result.model, treatment)]
+    values = rows.on_index(np.where(is_blank, np.nan, parts).transpose(2, 0, 1))
+    predictions = pd.DataFrame(
+        values.reshape(-1, len(ESTIMATE_COLUMNS)), rows.index.repeat(len(parts)), ESTIMATE_COLUMNS
+    )
+    if len(parts) > 1:
+        predictions.insert(0, "category", list(result.model.categories) * len(rows.index))
     predictions.attrs["new_groups"] = _new_groups(result.model, rows)
     predictions.attrs["not_estimable"] = int(is_blank.sum())
     return predictions
@@ -77,11 +84,12 @@ def _from_draws(result: Result, rows: Rows, treatment: Treatment, request: Reque
     return np.hstack([np.empty((len(ESTIMATE_COLUMNS), 0)), *parts])
 
 
-def _at_estimates(result: MLResult, rows: Rows, treatment: Treatment, request: Request, interval: Interval) -> Array:
+def _at_estimates(result: Result, rows: Rows, treatment: Treatment, request: Request, interval: Interval) -> Array:
+    assert isinstance(result, MLResult)
     plug_in = PlugIn(result, rows, treatment)
     if request.kind == "response":
         values = _from_draws(result, rows, treatment, request, interval)
-        values[0] = plug_in.mean() * rows.trials
+        values[0] = plug_in.mean() * rows.observations.trials
     else:
         interval.require_central()
         values = plug_in.summaries(request.kind == "linear", interval)
@@ -94,9 +102,28 @@ def prediction_draws(result: Result, table: pd.DataFrame | None, request: Reques
         require_whole("draws", count, 1)
     predictor = request.predictor(result, table, count)
     rows, count = predictor.rows, predictor.parameters.count
-    limits.check("rows times draws", len(rows.index) * count, limits.DRAW_CELLS, "Ask for fewer draws.")
-    values, places = np.full((len(rows.index), count), np.nan), np.flatnonzero(rows.is_used)
-    predictor.map(lambda block: values.__setitem__(places[block], getattr(predictor, request.kind)(block)))
+    treatments = request.by_category(result.model, predictor.treatment)
+    limits.check(
+        "rows times draws", len(rows.index) * len(treatments) * count, limits.DRAW_CELLS, "Ask for fewer draws."
+    )
+    values, places = np.full((len(rows.index), len(treatments), count), np.nan), np.flatnonzero(rows.is_used)
+    each = [
+        getattr(Predictor(result.model, predictor.parameters, rows, t, predictor.seed), request.kind)
+        for t in treatments
+    ]
+
+    def fill(block: slice) -> None:
+        for position, draws_of in enumerate(each):
+            values[places[block], position] = draws_of(block)
+
+    predictor.map(fill)
     values[places[inestimable(result.model, rows.excess, "prediction")]] = np.nan
     _new_groups(result.model, rows)
-    return pd.DataFrame(values.T, index=pd.RangeIndex(count, name="draw"), columns=rows.index, copy=False)
+    columns = rows.index
+    if len(treatments) > 1:
+        columns = pd.MultiIndex.from_product(
+            [rows.index.to_flat_index(), result.model.categories], names=[None, "category"]
+        )
+    return pd.DataFrame(
+        values.reshape(-1, count).T, index=pd.RangeIndex(count, name="draw"), columns=columns, copy=False
+    )

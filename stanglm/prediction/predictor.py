@@ -3,12 +3,14 @@
 import hashlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from stanglm.arrays import Array, blocks_of
 from stanglm.errors import StanglmError, require_choice
+from stanglm.model.blocks import own_keywords
 from stanglm.model.lookup import find_column, find_grouping
 from stanglm.model.model import Model
 from stanglm.model.parameters import Parameters
@@ -26,6 +28,8 @@ class Treatment:
 
     own: tuple[tuple[int, ...], ...]
     averaged: tuple[tuple[int, ...], ...]
+    #: Of ordered categories, the one whose probability is the mean. None for the mean of their scores.
+    category: int | None = None
 
     @classmethod
     def of(cls, model: Model, groups: str = "conditional", include: Include = None) -> "Treatment":
@@ -54,7 +58,7 @@ class Treatment:
 
     def varied(self, model: Model, kind: str) -> list[int]:
         """The groupings whose effects bear on this kind of prediction. An average of zero-mean effects may not."""
-        averages_count = kind == "response" or (kind == "mean" and not model.family.has_sigma)
+        averages_count = kind == "response" or (kind == "mean" and not model.family.has_linear_mean)
         return [
             k for k, (own, averaged) in enumerate(zip(self.own, self.averaged)) if own or (averaged and averages_count)
         ]
@@ -136,16 +140,35 @@ class Predictor:
     def to_mean(self, eta: Array, block: Block) -> Array:
         variances = [self.averaged_variance(block), self.new_group_variance(block) if self.seed is None else None]
         present = [variance for variance in variances if variance is not None]
-        return self.model.family.mean(eta, np.sum(present, axis=0) if present else None)
+        return self.model.family.mean(eta, np.sum(present, axis=0) if present else None, **self.own(block))
+
+    def own(self, block: Block) -> dict[str, Array]:
+        """The family's own parameters, for a mean or a new response."""
+        model, category = self.model, self.treatment.category
+        if not model.blocks:
+            return {}
+        scores = model.scores if category is None else np.eye(len(model.categories))[category]
+        return own_keywords(model.blocks, self.parameters.own, self.rows.observations.take(block), scores)
 
     def mean(self, block: Block) -> Array:
         return self.to_mean(self.linear(block), block)
 
     def response(self, block: slice) -> Array:
+        return self.model.as_numbers(self.simulated(block))
+
+    def simulated(self, block: slice) -> Array:
+        """As `Observations.y` holds it."""
         assert self.seed is not None
         family, random = self.model.family, generator(self.seed, Stream.RESPONSES, block.start)
-        eta, variance = self.linear(block), self.averaged_variance(block)
+        eta, variance, own = self.linear(block), self.averaged_variance(block), self.own(block)
         if variance is not None:  # each row comes from a group of its own
             eta += np.sqrt(variance) * random.standard_normal(eta.shape)
-        trials = self.rows.trials[block, None]
-        return family.simulate(random, family.inverse_link(eta), trials, self.parameters.sigma).astype(np.float64)
+        if self.rows.series:
+            eta, own["sigma"] = eta + own["sigma"] * self._correlated_noise[block], np.zeros(1)
+        return family.simulate(random, eta, self.rows.observations.trials[block, None], **own).astype(np.float64)
+
+    @cached_property
+    def _correlated_noise(self) -> Array:
+        assert self.seed is not None and self.rows.series
+        white = generator(self.seed, Stream.SERIES).standard_normal((len(self.rows.X), self.parameters.count))
+        return self.rows.series.correlated(white, self.parameters.own["ar"][0])

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.sparse.linalg import LinearOperator, eigsh
 
 from stanglm.arrays import Array
-from stanglm.mle.nest import NestFactor, scale_rows
+from stanglm.mle.nest import NestFactor, weigh
 from stanglm.programs.pilot import Pilot
 
 _MOST_SOFT_DIRECTIONS = 24
@@ -17,7 +17,7 @@ class Crossing:
     def __init__(self, pilot: Pilot) -> None:
         self.pilot, self.design, self.root = pilot, pilot.factor.design, pilot.factor.root
         design, weights = self.design, pilot.factor.information.weights
-        products = (design.Zt @ scale_rows(design.Z, weights[:, None])).tocoo()
+        products = (design.Zt @ weigh(weights, design.Z)).tocoo()
         nest_of = np.repeat(range(len(design.nests)), [c.effects.stop - c.effects.start for c in design.nests])
         products.data[nest_of[products.row] == nest_of[products.col]] = 0
         products.eliminate_zeros()

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from scipy import linalg
 
 from stanglm.arrays import Array
 from stanglm.mle.design import Design
@@ -47,9 +48,28 @@ class Whitening:
 
 
 @dataclass(frozen=True, eq=False)
+class WideWhitening(Whitening):
+    """For more coefficients than a Gaussian response informs. Sigma can then be near zero, and beta must follow it
+    exactly: along each axis, its precision and its gradient at the centre are the prior's plus the data's over sigma^2.
+    """
+
+    beta_precisions: Array
+    beta_gradients: Array
+
+    def __call__(self, theta_white: Array, beta_white: Array) -> tuple[Array, Array]:
+        theta = self.theta_centre[:, None] + self.theta_spread @ theta_white
+        shares = np.exp(np.outer([0, -2], theta[self.beta_variance_slope.shape[1] - 1]))
+        width = (self.beta_precisions @ shares) ** -0.5
+        return theta, self.beta_centre[:, None] + self.beta_spread @ (
+            width * (beta_white + width * (self.beta_gradients @ shares))
+        )
+
+
+@dataclass(frozen=True, eq=False)
 class Pilot:
     whitening: Whitening
     #: The model as weighted least squares: its factorisation at the mode, and Z'W [z, X].
+    #: Outside least squares, a column follows for each own parameter, which moves the scores as a coefficient would.
     factor: Factor
     totals: Array
 
@@ -65,9 +85,14 @@ class _Posterior:
         thetas = theta[:, None] + 1j * _COMPLEX_STEP * np.eye(size, size + 1)
         sigmas, log_priors = coordinates.sigma(thetas), coordinates.theta_log_prior(thetas)
         roots = coordinates.root(thetas) / sigmas
-        point = self.likelihood(roots[:, :, -1].real, beta, sigmas[-1].real)
+        point = self.likelihood(roots[:, :, -1].real, theta[coordinates.own], beta)
+        if coordinates.design.is_wide:
+            # The joint mode would have sigma at zero. Integrating the coefficients out adds about this.
+            log_priors = log_priors + coordinates.design.rank * np.log(sigmas)
         changes = (
-            np.einsum("ab,abs->s", point.root_gradient, roots) + point.log_sigma_gradient * np.log(sigmas) + log_priors
+            np.einsum("ab,abs->s", point.root_gradient, roots)
+            + point.own_gradient @ thetas[coordinates.own]
+            + log_priors
         )
         beta_prior, beta_gradient, _ = coordinates.beta_log_prior(beta)
         gradient = np.append(changes[:-1].imag / _COMPLEX_STEP, point.beta_gradient + beta_gradient)
@@ -78,7 +103,9 @@ class _Posterior:
         return point.beta_information() + prior_map.T @ (precisions[:, None] * prior_map)
 
     def curvature(self, here: Iterate) -> Array:
-        return positive_definite(curvature_at(self, here, self.beta_precision(here.point)))
+        steps = np.full(self.coordinates.size, 1e-4)
+        steps[self.coordinates.sd_count : self.coordinates.own.stop] = 1e-3  # whose gradient comes from differences
+        return positive_definite(curvature_at(self, here, self.beta_precision(here.point), steps))
 
 
 def fit_pilot(coordinates: Coordinates, likelihood: GaussianLikelihood | LaplaceLikelihood) -> Pilot:
@@ -93,14 +120,14 @@ def fit_pilot(coordinates: Coordinates, likelihood: GaussianLikelihood | Laplace
     return Pilot(whitening, *_working_model(design, likelihood, mode.point))
 
 
-def pinned_pilot(coordinates: Coordinates, root: Array) -> Pilot:
-    """Holds Lambda fixed, for a design with no coefficients."""
-    theta, likelihood = coordinates.theta(root), LaplaceLikelihood(coordinates.design)
+def pinned_pilot(coordinates: Coordinates, root: Array, own: Array) -> Pilot:
+    """Holds Lambda and the own parameters fixed, for a design with no coefficients."""
+    theta, likelihood = coordinates.theta(root, own), LaplaceLikelihood(coordinates.design)
     none, size = np.zeros(0), len(theta)
     whitening = Whitening(
         theta, np.zeros((size, size)), none, np.zeros((0, size)), np.zeros((0, 0)), none, np.zeros((0, len(root)))
     )
-    point = likelihood(coordinates.root(theta[:, None])[:, :, 0], none)
+    point = likelihood(coordinates.root(theta[:, None])[:, :, 0], own, none)
     return Pilot(whitening, *_working_model(coordinates.design, likelihood, point))
 
 
@@ -111,7 +138,20 @@ def _whitening(posterior: _Posterior, mode: Iterate) -> Whitening:
     # Where the mode is flat, a log SD of 2 is as wide as a useful start can be.
     theta_spread = (vectors / np.sqrt(np.maximum(values, 0.25))) @ vectors.T
     spread, floor, slope = _beta_widths(posterior, mode)
-    return Whitening(mode.x[:size], theta_spread, mode.x[size:], response @ theta_spread, spread, floor, slope)
+    whitening = Whitening(mode.x[:size], theta_spread, mode.x[size:], response @ theta_spread, spread, floor, slope)
+    return _widened(whitening, posterior, mode.point) if posterior.coordinates.design.is_wide else whitening
+
+
+def _widened(whitening: Whitening, posterior: _Posterior, point: LikelihoodValue) -> WideWhitening:
+    from_data, axes = linalg.eigh(point.beta_information(), posterior.beta_precision(point))
+    from_data, variance = np.clip(from_data, 0, 1), point.sigma**2
+    gradients = axes.T @ np.column_stack(
+        [posterior.coordinates.beta_log_prior(point.beta)[1], point.beta_gradient * variance]
+    )
+    precisions = np.column_stack([1 - from_data, from_data * variance])
+    return WideWhitening(
+        **vars(whitening) | {"beta_spread": axes}, beta_precisions=precisions, beta_gradients=gradients
+    )
 
 
 def _beta_widths(posterior: _Posterior, mode: Iterate) -> tuple[Array, Array, Array]:
@@ -123,7 +163,8 @@ def _beta_widths(posterior: _Posterior, mode: Iterate) -> tuple[Array, Array, Ar
     precision = np.linalg.cholesky(posterior.beta_precision(point))
     growths = np.empty((count, *precision.shape))
     for k in range(count):
-        doubled = replace(point, factor=point.factor.information.factor(roots[:, :, k] / sigmas[k]), sigma=sigmas[k])
+        factor = point.working.information.factor(roots[:, :, k] / sigmas[k])
+        doubled = replace(point, factor=factor, own=thetas[coordinates.own, k])
         relative = precision.T @ np.linalg.solve(posterior.beta_precision(doubled), precision)
         growths[k] = relative - np.eye(len(precision))
     # Unequal weights tell apart the directions that belong to different SDs.
@@ -136,15 +177,19 @@ def _beta_widths(posterior: _Posterior, mode: Iterate) -> tuple[Array, Array, Ar
 
 def _working_model(design: Design, likelihood: Any, point: LikelihoodValue) -> tuple[Factor, Array]:
     if isinstance(likelihood, GaussianLikelihood):
-        return point.factor, likelihood.totals
-    modes = likelihood.modes(point.root, point.beta)
-    factor, eta, scores = modes.factor, modes.eta, modes.scores
+        return point.factor, likelihood.products(point.own).totals
+    modes = likelihood.modes(point.root, point.own, point.beta)
+    information, eta, scores = modes.factor.information, modes.eta, modes.scores
     if isinstance(likelihood, QuadratureLikelihood):
         # Averages over the effects centre the working model on their means, which skewness parts from their modes.
         conditional = likelihood.conditional(modes)
-        scores, weights = (likelihood.row_moments(conditional, order)[:, 0] for order in (0, 1))
+        scores, weights = (likelihood.derivative_moments(conditional, order)[:, 0] for order in (0, 1))
         eta = eta + design.Z @ design.times(point.root, likelihood.effect_moments(conditional)[:, 0] - modes.u)
-        factor = Information(design, weights).factor(point.root)
+        information = Information(design, weights)
+    factor, by_own = (
+        information.positive.factor(point.root),
+        design.own.row_gradients(point.own, lambda rows: rows.derivatives(eta)[0]),
+    )
     weights = factor.information.weights
-    columns = np.column_stack([weights * (eta - design.offset) + scores, weights[:, None] * design.X])
-    return factor, design.Zt @ columns
+    columns = [weights * (eta - design.offset) + scores - by_own @ point.own, weights[:, None] * design.X, -by_own]
+    return factor, design.Zt @ np.column_stack(columns)

@@ -14,6 +14,7 @@ import orjson
 from stanglm.arrays import Array, slices
 from stanglm.model.families import Family
 from stanglm.model.parameters import Parameters
+from stanglm.programs.rows import density_arguments, stan_names, words
 from stanglm.programs.settings import SamplerSettings
 
 STATISTICS = ("lp", "accept_stat", "stepsize", "treedepth", "n_leapfrog", "divergent", "energy")
@@ -63,13 +64,16 @@ def _templates() -> jinja2.Environment:
     # A wheel holds the templates inside the package; a checkout holds them beside it.
     package = Path(__file__).parents[1]
     loader = jinja2.FileSystemLoader([package / "stan_templates", package.parent / "stan_templates"])
-    return jinja2.Environment(
+    environment = jinja2.Environment(
         loader=loader,
         trim_blocks=True,
         lstrip_blocks=True,
         keep_trailing_newline=True,
         undefined=jinja2.StrictUndefined,
     )
+    environment.globals |= {"words": words, "density_arguments": density_arguments}
+    environment.filters["stan_names"] = stan_names
+    return environment
 
 
 def render(strategy: str, **shape: Any) -> str:
@@ -77,8 +81,8 @@ def render(strategy: str, **shape: Any) -> str:
 
 
 def response_data(family: Family, y: Array, trials: Array) -> dict[str, Any]:
-    data = {"N": len(y), "y": y if family.has_sigma else y.astype(np.int64)}
-    return data | ({"trials": trials.astype(np.int64)} if "trials" in family.stan else {})
+    data = {"N": len(y), "y": y.astype(np.int64) if family.support.is_discrete else y}
+    return data | ({"trials": trials.astype(np.int64)} if family.support.has_successes else {})
 
 
 def to_json(data: Mapping[str, Any]) -> bytes:

@@ -6,7 +6,7 @@ import numpy as np
 
 from stanglm.arrays import Array, distinct_rows
 from stanglm.mle.design import Design
-from stanglm.mle.nest import Nest
+from stanglm.mle.nest import Nest, Tier
 from stanglm.model.parameters import Parameters
 from stanglm.programs.coordinates import Coordinates
 from stanglm.programs.pilot import Pilot
@@ -23,12 +23,12 @@ _CHECKED_DRAWS = 24
 def obstacle(design: Design) -> str | None:
     """Why this strategy cannot fit the model, if it cannot."""
     if not design.family.has_odds_form:
-        return "it needs the logit link"
+        return "it needs a Bernoulli or binomial response with the logit link"
     if len(design.nests) != 1:
         return "it needs grouping factors that are all nested"
     if design.tiers[0].width > 1 or (design.tiers[0].Z != 1).any():
         return "the innermost group term must be an intercept alone"
-    if np.bincount(design.tiers[0].codes, design.trials).max() > MOST_TRIALS:
+    if np.bincount(design.tiers[0].codes, design.model.counts).max() > MOST_TRIALS:
         return f"no innermost group may have more than {MOST_TRIALS} trials"
     return None
 
@@ -38,13 +38,13 @@ class QuadratureProgram(TunedProgram):
 
     def __init__(self, coordinates: Coordinates, pilot: Pilot, draws: int, grid: Grid | None = None) -> None:
         design = coordinates.design
-        self.inner = design.tiers[0]
-        super().__init__(coordinates, pilot, first_sampled=self.inner.size)
+        super().__init__(coordinates, pilot, first_sampled=design.tiers[0].size)
+        successes = design.y * design.model.observations.weights
         outer_columns = [design.row_values[:, 1:], design.row_effects[:, 1:]]
         examples, patterns = distinct_rows(np.column_stack([design.model.X, design.offset, *outer_columns]))
         self.X, self.offset = design.X[examples], design.offset[examples]
         self.Z = design.Z[examples][:, self.inner.size :]
-        self.batches = batches(self.inner.codes, patterns, design.y, design.trials)
+        self.batches = batches(self.inner.codes, patterns, successes, design.model.counts)
         self.most_trials = len(self.batches[-1].rows)
         contrast = np.append(1, -pilot.whitening.beta_centre)
         root = pilot.factor.root
@@ -53,7 +53,11 @@ class QuadratureProgram(TunedProgram):
         # An error e in the log-density moves an estimate by at most sd(e) posterior SDs.
         self.draws, self.tolerance = draws, 0.1 / np.sqrt(draws)
         self.grid = grid or self._coarsest_grid()
-        self.data |= self._rows_data(examples, np.bincount(patterns, design.y)) | self._groups_data()
+        self.data |= self._rows_data(examples, np.bincount(patterns, successes)) | self._groups_data()
+
+    @property
+    def inner(self) -> Tier:
+        return self.design.tiers[0]
 
     def _working_model(self) -> tuple[list[Nest], list[list[Array]], Array]:
         """The outer tiers' share, with the innermost effects eliminated at the pilot's SD."""

@@ -46,13 +46,16 @@ def choose_program(model: Model, priors: Priors, settings: SamplerSettings) -> P
 
 
 def _strategy(design: Design, asked: str) -> str:
-    if asked == "marginal" and not design.family.has_sigma:
-        raise StanglmError("The marginal strategy is for Gaussian models. Use 'auto'.")
+    has_fixed_weights = design.family.is_least_squares and design.own.size == design.own.is_relative
+    if asked == "marginal" and not has_fixed_weights:
+        raise StanglmError(
+            "The marginal strategy is for Gaussian models with no dispersion formula or ar(). Use 'auto'."
+        )
     if asked == "quadrature" and (reason := quadrature.obstacle(design)):
         raise StanglmError(f"The quadrature strategy cannot fit this model: {reason}. Use 'auto'.")
     if asked != "auto":
         return asked
-    if design.family.has_sigma:
+    if has_fixed_weights:
         return "marginal"
     has_tiny_groups = quadrature.obstacle(design) is None and design.tiers[0].size >= _FEWEST_TINY_GROUPS
     return "quadrature" if has_tiny_groups else "transport"
@@ -61,7 +64,7 @@ def _strategy(design: Design, asked: str) -> str:
 def _pilot_likelihood(design: Design, strategy: str) -> GaussianLikelihood | LaplaceLikelihood:
     """Laplace's approximation misplaces the SD of small groups, so there the pilot takes a few nodes."""
     inner = design.tiers[0] if len(design.nests) == 1 else None
-    if inner and not design.family.has_sigma and design.trials.sum() < _SMALL_GROUP * inner.size * inner.width:
+    if inner and not design.family.to_linear and design.model.counts.sum() < _SMALL_GROUP * inner.size * inner.width:
         innermost = 11 if strategy == "quadrature" else 5 if inner.width == 1 else 3
         for outer in (3, 1):
             nodes = [innermost] + [outer] * (len(design.tiers) - 1)

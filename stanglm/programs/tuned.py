@@ -6,25 +6,26 @@ from typing import Any
 import numpy as np
 
 from stanglm.arrays import Array, blocks_of, slices
-from stanglm.mle.nest import Nest, NestFactor
-from stanglm.model.families import Family
+from stanglm.mle.nest import Nest, NestFactor, weigh
 from stanglm.model.parameters import Parameters
 from stanglm.parallel import thread_map
 from stanglm.programs.coordinates import Coordinates
 from stanglm.programs.crossing import Crossing
 from stanglm.programs.pilot import Pilot
 from stanglm.programs.program import Program, render, response_data
+from stanglm.programs.rows import RowShape, likelihood_data
 from stanglm.programs.settings import SamplerSettings
 from stanglm.programs.tiny_groups import ATTENUATION
 from stanglm.seeds import Stream, generator
 
 
-def tuned_code(strategy: str, family: Family, depths: Sequence[int]) -> str:
+def tuned_code(strategy: str, shape: RowShape, depths: Sequence[int]) -> str:
     """The source depends on nothing but this shape: the number of tiers in each nest that Stan factorises."""
     nests = [list(range(numbers.start + 1, numbers.stop + 1)) for numbers in slices(depths)]
     return render(
         strategy,
-        family=family,
+        family=shape.family,
+        shape=shape,
         nests=nests,
         sampled=nests[1:] if strategy == "marginal" else nests,
         tiers=bool(nests) or strategy == "quadrature",
@@ -61,7 +62,7 @@ class TunedProgram(Program):
             crossing = Crossing(pilot)
             self.totals = np.vstack([self.totals[:first_sampled], crossing.partial_totals()[first_sampled:]])
             self.soft = crossing.soft_directions(first_sampled)
-        self.code = tuned_code(self.strategy, self.design.family, [len(nest.tiers) for nest in self.nests])
+        self.code = tuned_code(self.strategy, RowShape.of(self.design), [len(nest.tiers) for nest in self.nests])
         self.data = coordinates.data() | pilot.whitening.data() | self._effects_data()
 
     def _working_model(self) -> tuple[list[Nest], list[list[Array]], Array]:
@@ -69,7 +70,9 @@ class TunedProgram(Program):
         return self.design.nests, [nest.cross_products(weights) for nest in self.design.nests], self.pilot.totals
 
     def _effects_data(self) -> dict[str, Any]:
-        data: dict[str, Any] = {"E": len(self.totals), "ZWz": self.totals[:, 0], "ZWX": self.totals[:, 1:]}
+        first_own = 1 + self.design.X.shape[1]
+        data: dict[str, Any] = {"E": len(self.totals), "ZWz": self.totals[:, 0], "ZWX": self.totals[:, 1:first_own]}
+        data["ZW_own"] = self.totals[:, first_own:]
         data["M"] = self.design.effect_count - self.first_sampled
         if self.soft:
             data |= {"R": len(self.soft[1]), "soft_directions": self.soft[0], "soft_stretch": self.soft[1]}
@@ -101,18 +104,19 @@ class TunedProgram(Program):
         theta, beta = self.pilot.whitening(values.get("theta_white", none), values.get("beta_white", none))
         white = values.get("effects_white", none)
         root, sigma = self.coordinates.root(theta), self.coordinates.sigma(theta)
-        effects = np.empty((design.effect_count, count))
+        effects, own = np.empty((design.effect_count, count)), theta[self.coordinates.own]
+        coefficients = beta if design.family.is_least_squares else np.vstack([beta, own])  # of the totals' columns
 
         def fill(draws: slice) -> None:
             part = np.array(white[:, draws])
             if self.soft:
                 part += self.soft[0] @ (self.soft[1] @ part)
             random = generator(settings.seed, Stream.INTEGRATED_EFFECTS, draws.start)
-            effects[:, draws] = self._effects(root[:, :, draws], sigma[draws], beta[:, draws], part, random)
+            effects[:, draws] = self._effects(root[:, :, draws], sigma[draws], coefficients[:, draws], part, random)
 
         if design.nests:
             thread_map(fill, blocks_of(count, design.effect_count, cells=2**17, least=16), settings.cores)
-        return design.parameters(beta, root, sigma, effects)
+        return design.parameters(beta, root, own, effects)
 
     def _effects(self, root: Array, sigma: Array, beta: Array, white: Array, random: np.random.Generator) -> Array:
         """All effects, for a block of draws."""
@@ -142,7 +146,7 @@ class TransportProgram(TunedProgram):
         design = self.design
         if any(tier.size < 20 for tier in design.tiers):
             self.default_adapt_delta = 0.9  # few groups leave their SD a long tail, where large steps diverge
-        self.data |= response_data(design.family, design.y, design.trials)
+        self.data |= response_data(design.family, design.y, design.trials) | likelihood_data(design)
         self.data |= rows_data(design.row_values, design.row_effects)
         self.data |= {"X": design.X, "offsets": design.offset, "has_offsets": int(design.offset.any())}
 
@@ -154,10 +158,10 @@ class MarginalProgram(TunedProgram):
     strategy = "marginal"
 
     def __init__(self, coordinates: Coordinates, pilot: Pilot) -> None:
-        design = coordinates.design
+        design, weights = coordinates.design, pilot.factor.information.weights
         super().__init__(coordinates, pilot, first_sampled=design.nests[0].effects.stop if design.nests else 0)
-        self.data |= {"N": len(design.y), "y_squares": design.y @ design.y}
-        coupling = (design.Zt @ design.Z[:, self.first_sampled :]).tocsr()
+        self.data |= {"N": design.row_count, "y_squares": weights @ design.y**2, "X_squares": weights @ design.X**2}
+        coupling = (design.Zt @ weigh(weights, design.Z[:, self.first_sampled :])).tocsr()
         self.coupling = coupling[: self.first_sampled]
         if self.soft:
             crossed = pilot.totals[self.first_sampled :]

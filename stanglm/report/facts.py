@@ -6,6 +6,7 @@ from itertools import combinations
 from stanglm.errors import ConvergenceWarning, counted
 from stanglm.fitting.results import BayesResult, MLResult, Result
 from stanglm.model.model import Model
+from stanglm.summaries.overdispersion import overdispersion
 from stanglm.summaries.overruling import overruled
 
 
@@ -23,16 +24,19 @@ def response_columns(model: Model) -> dict[str, str]:
 def facts(result: Result) -> dict[str, str]:
     model = result.model
     success = f"; success is {model.formula.response.label} = {model.success}" if model.success else ""
-    trials = f" of {model.trials.sum():,.0f} trials" if model.trials.max() > 1 else ""
-    reason = "missing values or no trials" if model.family.outcome == "trials" else "missing values"
+    trials = f", counting as {model.observations.weights.sum():,.0f}" if model.observations.is_weighted else ""
+    trials += f" of {model.counts.sum():,.0f} trials" if model.trials.max() > 1 else ""
+    reason = "missing values or no trials" if model.family.support.has_trials else "missing values"
     lost = {
         f"left out by the subset {model.spec.subset}": model.excluded_rows,
         f"dropped for {reason}": model.dropped_rows,
     }
+    reason += " or no weight" * ("weights" in model.formula.additions)
     dropped = f" ({'; '.join(f'{n:,} {why}' for why, n in lost.items() if n)})" if any(lost.values()) else ""
     found = {
         "formula": " ".join(model.formula.text.split()),
-        "family": f"{model.family.name} ({model.family.link} link){success}",
+        "family": f"{model.family.name} ({model.family.link.name} link){success}"
+        + "".join(f"; {name} {text.strip()}" for name, text in model.spec.predictors.items()),
         "rows": f"{model.nobs:,}{trials}{dropped}",
         "groups": _groups(model),
         "aliased": f"{', '.join(model.aliased)} (dropped: determined by the other columns)" if model.aliased else "",
@@ -88,6 +92,16 @@ def _overruling(result: BayesResult) -> list[str]:
     return [f"The priors overrule the data: {shown}. If that is not meant, give wider priors; see prior_summary()."]
 
 
+def _overdispersed(result: Result) -> list[str]:
+    if (isinstance(result, BayesResult) and result.settings.prior_only) or not (ratio := overdispersion(result)):
+        return []
+    family = result.model.family
+    return [
+        f"Overdispersion: the residuals vary {ratio:.1f} times as much as the {family.name} family allows, so the "
+        f"intervals may be as little as {ratio**-0.5:.0%} of their right width. Use family={family.remedy!r}."
+    ]
+
+
 def reservations(result: Result) -> list[str]:
     """The verdicts, less one that all is well."""
     return verdicts(result)[isinstance(result, BayesResult) and result.is_sound :]
@@ -95,7 +109,7 @@ def reservations(result: Result) -> list[str]:
 
 def verdicts(result: Result) -> list[str]:
     if isinstance(result, BayesResult):
-        return [result.posterior.diagnostics.verdict, *_overruling(result)]
+        return [result.posterior.diagnostics.verdict, *_overruling(result), *_overdispersed(result)]
     estimate, notes = result.estimate, []
     if estimate.failure:
         notes.append(
@@ -121,4 +135,11 @@ def verdicts(result: Result) -> list[str]:
             f"because each group of {' and '.join(estimate.biased)} holds little information. "
             f"Use stanglm.fit{', or the default quadrature where groups are nested' if can_integrate else ''}."
         )
-    return notes
+    at_infinity = {own.name: f" {own.at_infinity}" for own in result.model.family.own if own.at_infinity}
+    if estimate.unbounded:
+        notes.append(
+            f"At a limit: the likelihood is highest as {', '.join(estimate.unbounded)} runs off without bound, so the "
+            "value shown is where the search stopped."
+            f"{''.join(at_infinity.get(name, '') for name in estimate.unbounded)}"
+        )
+    return [*notes, *_overdispersed(result)]

@@ -63,7 +63,8 @@ def fit_page(result: Result, table: pd.DataFrame, eb: pd.DataFrame | None, recor
     model, columns = result.model, shown_columns(result, is_full=True)
     is_effect = table["effect"] == "ran_vals"
     shown = table[~is_effect | (is_effect.cumsum() <= _MOST_EFFECT_ROWS)]
-    labels = shown[["group", "level", "term"]].fillna("").to_numpy().tolist()
+    kinds = shown["effect"].where(~shown["effect"].isin(["fixed", "family"]))
+    labels = shown[["group", "level", "term"]].fillna({"group": kinds}).fillna("").to_numpy().tolist()
     checks = [_image("Observed data beside data simulated from the fit.", figures.predictive_check, result, None)]
     if model.groups:
         fewest = min(model.groups, key=lambda grouping: grouping.size).name

@@ -10,7 +10,7 @@ from stanglm.fitting.intervals import Interval
 from stanglm.fitting.results import Result
 from stanglm.model.labels import MAIN_EFFECTS
 from stanglm.report.facts import reservations, response_columns
-from stanglm.report.table import FIT, FIXED, SHARES, SIZES, VARIANCES, Table
+from stanglm.report.table import FIT, FIXED, SECTIONS, SHARES, SIZES, Table
 from stanglm.summaries.tidy import exponentiated, tidy
 from stanglm.summaries.variance import shares
 
@@ -28,7 +28,7 @@ def publication_table(
         headings[name] = f"{str(kind).capitalize()} ({100 * interval.level:g}% interval)"
         rows = [
             (
-                FIXED if row.effect == "fixed" else VARIANCES,
+                SECTIONS[row.effect],
                 _label(row.group, row.term),
                 row.estimate,
                 row.conf_low,
@@ -37,7 +37,8 @@ def publication_table(
             for row in table.itertuples()
         ]
         kept = SHARES if model.groups else ["marginal"]
-        fits = {SHARES[key]: values.mean() for key, values in shares(model, result.parameters).items() if key in kept}
+        found = shares(model, result.parameters) if model.family.latent_variance else {}
+        fits = {SHARES[key]: values.mean() for key, values in found.items() if key in kept}
         sizes = {"Rows": model.nobs} | {f"Groups: {grouping.name}": grouping.size for grouping in model.groups}
         for section, values in ((FIT, fits), (SIZES, sizes)):
             rows += [(section, term, value, math.nan, math.nan) for term, value in values.items()]

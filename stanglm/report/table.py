@@ -17,6 +17,15 @@ from stanglm.report.spreadsheet import to_csv
 from stanglm.report.text import aligned
 
 FIXED, VARIANCES, FIT, SIZES = "Fixed effects", "Variance components", "Fit", "Sizes"
+SECTIONS = {
+    "fixed": FIXED,
+    "threshold": "Thresholds",
+    "dispersion": "Dispersion (log)",
+    "zero_inflation": "Zero inflation (logit)",
+    "hurdle": "Chance of zero (logit)",
+    "ran_pars": VARIANCES,
+    "family": "Family",
+}
 SHARES = {"icc": "ICC", "marginal": "Marginal R²", "conditional": "Conditional R²"}
 _TEXT_SYMBOLS = {
     "\\": "backslash",
@@ -77,7 +86,7 @@ class Table:
 
     def _sections(self, escape: Callable[[str], str]) -> dict[str, list[list[str]]]:
         """By section, rows of a label and one cell for each model."""
-        cells: dict[str, dict[str, dict[str, str]]] = {name: {} for name in (FIXED, VARIANCES, FIT, SIZES)}
+        cells: dict[str, dict[str, dict[str, str]]] = {name: {} for name in (*SECTIONS.values(), FIT, SIZES)}
         for row in self.frame.itertuples():
             cells[row.section].setdefault(row.term, {})[row.model] = self._cell(row)
         cells[FIT] = {name: cells[FIT][name] for name in SHARES.values() if name in cells[FIT]}

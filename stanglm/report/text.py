@@ -101,7 +101,8 @@ def shown_columns(result: Result, is_full: bool) -> list[str]:
 def _rows(result: Result, table: pd.DataFrame, interval: Interval, is_full: bool) -> list[list[str]]:
     """A header, and then each parameter."""
     columns = shown_columns(result, is_full)
-    groups = table["group"].where(table["level"].isna(), table["group"] + "=" + table["level"]).fillna("")
+    groups = table["group"].where(table["level"].isna(), table["group"] + "=" + table["level"])
+    groups = groups.fillna(table["effect"].where(~table["effect"].isin(["fixed", "family"]), ""))
     labels = [f"{group}: {term}" if group else term for group, term in zip(groups, table["term"])]
     body = [[label, *cells] for label, cells in zip(labels, formatted(table, columns))]
     return [["", *headings(result, columns, interval)], *body]

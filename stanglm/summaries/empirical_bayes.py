@@ -25,7 +25,7 @@ def _flat(by_grouping: tuple[Array, ...]) -> Array:
 
 def _moments(result: MLResult, sampler: SamplerSettings | None) -> Moments | None:
     model, point = result.model, result.parameters
-    if model.family.has_sigma or not any(root.any() for root in point.roots):
+    if model.family.is_least_squares or not any(root.any() for root in point.roots):
         # The conditional distribution is normal, or a point at zero, so its mode is its mean.
         return tuple(effects[:, :, 0] for effects in point.effects), result.estimate.mode_errors
     with single_threaded_blas():
@@ -43,9 +43,10 @@ def eb_table(result: MLResult, sampler: SamplerSettings | None) -> pd.DataFrame:
     if not model.groups:
         raise StanglmError("This model has no group effects.")
     table = label_frame(labelled(model, result.parameters, "ran_vals")).drop(columns="effect")
-    counts = {"n": np.ones(model.nobs)}
-    if model.family.is_binomial:
-        counts = {"n": model.trials, "successes": model.y, "failures": model.trials - model.y}
+    counts = {"n": model.counts}
+    if model.family.support.has_successes:
+        successes = model.y * model.observations.weights
+        counts |= {"successes": successes, "failures": model.counts - successes}
     for name, values in counts.items():
         totals = tuple(np.tile(np.bincount(g.codes, values), len(g.columns)) for g in model.groups)
         table[name] = _flat(totals).astype(np.int64)
@@ -56,16 +57,23 @@ def eb_table(result: MLResult, sampler: SamplerSettings | None) -> pd.DataFrame:
 
 def _structure(model: Model) -> tuple[object, ...]:
     groups = [(g.name, g.columns, g.blocks, g.keys) for g in model.groups]
-    return model.family.link, sorted(model.fixed.names), sorted(groups, key=lambda group: group[0])
+    return (
+        model.family.link.name,
+        [(b.name, b.labels) for b in model.blocks],
+        model.family.own_mean is None,
+        sorted(model.fixed.names),
+        sorted(groups, key=lambda group: group[0]),
+    )
+
+
+def _named(model: Model) -> str:
+    return f"{model.formula.text} ({model.family.name}, {model.family.link.name} link)"
 
 
 def comparison_table(fb: BayesResult, ml: MLResult) -> pd.DataFrame:
     require_same_rows([fb.model, ml.model])
     if _structure(fb.model) != _structure(ml.model) or not np.allclose(fb.model.offset, ml.model.offset):
-        raise StanglmError(
-            f"The two fits are of different models: {fb.model.formula.text} ({fb.model.family.link} link) and "
-            f"{ml.model.formula.text} ({ml.model.family.link} link)."
-        )
+        raise StanglmError(f"The two fits are of different models: {_named(fb.model)} and {_named(ml.model)}.")
     if fb.settings.prior_only:
         raise StanglmError("A prior_only fit has no posterior to compare.")
     names = {
@@ -108,7 +116,7 @@ def conditional_density(result: MLResult, level: object, group: str | None, term
     if error == 0:
         raise StanglmError("The SD of these effects is estimated as zero, so each is exactly zero and has no density.")
     values = np.linspace(mode - 9 * error, mode + 9 * error, 601)
-    if model.family.has_sigma:
+    if model.family.is_least_squares:
         logs = -0.5 * ((values - mode) / error) ** 2
     else:
         with single_threaded_blas():

@@ -12,8 +12,11 @@ from stanglm.fitting.intervals import Interval
 from stanglm.fitting.results import BayesResult, MLResult
 from stanglm.fitting.spread_intervals import SpreadIntervals
 from stanglm.mle.search import MLSettings, check_settings
-from stanglm.model.labels import labelled
-from stanglm.model.priors import Prior
+from stanglm.mle.uncertainty import NUDGE
+from stanglm.model.blocks import Block
+from stanglm.model.labels import SPREAD_EFFECTS, block_names, labelled
+from stanglm.model.parameters import Parameters
+from stanglm.model.priors import Prior, VectorPrior
 
 #: A prior that moves an estimate by two SEs has a pull of at least twice this.
 _FELT = 0.6
@@ -38,6 +41,7 @@ def overruled(result: BayesResult) -> dict[str, tuple[float, Array]]:
 
 def _is_felt(prior: Prior, draws: Array) -> bool:
     centre, spread = prior.used.centre_and_spread
+    draws = np.log(draws) if "log_scale" in prior.used.named else draws
     pulls = draws.std(axis=-1) / spread * np.maximum(np.abs(draws.mean(axis=-1) - centre) / spread, 1)
     return bool(np.any(pulls > _FELT))
 
@@ -54,21 +58,36 @@ def _candidates(result: BayesResult) -> Iterator[tuple[str, float, Array]]:
             raise StanglmError(fit.estimate.failure)
         return fit
 
-    for k, (prior, row) in enumerate(zip(priors.coefficients, priors.combinations)):
+    for k, (prior, row) in enumerate(zip(priors.coefficients.priors, priors.coefficients.combinations)):
         if _is_felt(prior, draws := row @ parameters.beta) and not ml().depends_on_separated(row[None])[0]:
             fit = ml().estimate
             ends = interval.of_t(row @ fit.parameters.beta, np.sqrt(row @ fit.vcov @ row), fit.freedom[k])
             yield model.fixed.names[k], np.median(draws), ends[:, 0]
 
-    parts = labelled(model, parameters, "ran_pars")
+    for block in (block for block in model.blocks if not block.is_single):
+        vector = priors.own[block.name]
+
+        def combined(points: Parameters, block: Block = block, vector: VectorPrior = vector) -> Array:
+            return vector.combinations @ (points.own[block.name] - block.shift(points.beta))
+
+        for k, (name, prior, draws) in enumerate(zip(block_names(block), vector.priors, combined(parameters))):
+            if _is_felt(prior, draws) and name not in (fit := ml().estimate).unbounded:
+                centre = combined(fit.parameters)[k]
+                yield (
+                    name,
+                    np.median(draws),
+                    interval.of_t(centre, np.linalg.norm(combined(fit.nudged)[k] - centre) / NUDGE)[:, 0],
+                )
+
+    parts = labelled(model, parameters, SPREAD_EFFECTS)
     is_felt = []
     for part, covariance, basis, root in zip(parts, priors.covariances, priors.bases, parameters.roots):
         sds = np.linalg.norm(np.tensordot(np.linalg.inv(basis), root, 1), axis=1)
         is_lkj_felt = covariance.correlation.used.named["eta"] != 1 and _is_felt(
             covariance.correlation, part.values[len(sds) :]
         )
-        is_felt += [_is_felt(covariance.spread, sds)] * len(sds) + [is_lkj_felt] * (len(part.terms) - len(sds))
-    is_felt += [_is_felt(priors.sigma, parameters.sigma)] if priors.sigma else []
+        is_felt += list(map(_is_felt, covariance.spreads, sds)) + [is_lkj_felt] * (len(part.terms) - len(sds))
+    is_felt += [_is_felt(priors.own[b.name].priors[0], parameters.own[b.name]) for b in model.blocks if b.is_single]
     if any(is_felt):
         spreads = SpreadIntervals(model, ml().estimate, interval)
         named = [pair for part in parts for pair in zip(part.names, part.values)]

@@ -68,7 +68,12 @@ def posterior_variables(model: Model, parameters: Parameters) -> dict[str, tuple
             {f"{name}__level": grouping.levels} | terms,
             parameters.effects[position].swapaxes(0, 1),
         )
-    return variables | ({"sigma": ({}, parameters.sigma)} if model.family.has_sigma else {})
+    for block in model.blocks:
+        values = parameters.own[block.name]
+        variables[block.name] = (
+            ({}, values[0]) if block.is_single else ({f"{block.name}__term": list(block.labels)}, values)
+        )
+    return variables
 
 
 def to_datatree(result: BayesResult) -> Any:
@@ -80,7 +85,7 @@ def to_datatree(result: BayesResult) -> Any:
             name: np.moveaxis(values, -1, 0).reshape(result.settings.chains, -1, *values.shape[:-1])
             for name, (_, values) in variables.items()
         },
-        "observed_data": {"y": result.model.y},
+        "observed_data": {"y": result.model.as_numbers(result.model.y)},
     }
     if statistics := {ARVIZ_STATISTICS[name]: values for name, values in result.posterior.statistics.items()}:
         groups["sample_stats"] = statistics | {"diverging": statistics["diverging"] > 0}

@@ -53,8 +53,8 @@ def _with_fixed(model: Model, parameters: Parameters) -> list[Labelled]:
 def exponentiated(table: pd.DataFrame, model: Model) -> pd.DataFrame:
     """Fixed and group effects become ratios. Their standard errors follow by the delta method."""
     if model.family.ratio is None:
-        raise StanglmError(f"With the {model.family.link} link, exp(coefficient) is not a ratio of anything.")
-    table, is_ratio = table.copy(), table["effect"] != "ran_pars"
+        raise StanglmError(f"With the {model.family.link.name} link, exp(coefficient) is not a ratio of anything.")
+    table, is_ratio = table.copy(), table["effect"].isin(["fixed", "ran_vals"])
     places = table.columns.intersection(["estimate", "conf_low", "conf_high", "median"])
     table.loc[is_ratio, places] = np.exp(table.loc[is_ratio, places].clip(upper=700))
     for name in table.columns.intersection(["std_error", "mad_sd", "mcse"]):

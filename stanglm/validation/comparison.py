@@ -25,13 +25,14 @@ def require_same_rows(models: Sequence[Model]) -> None:
                 "values, drop those rows before fitting either model."
             )
         shared = first.frame.columns.intersection(other.frame.columns)
-        is_same = np.array_equal(first.y, other.y) and np.array_equal(first.trials, other.trials)
+        ours, theirs = ([m.as_numbers(m.y), m.trials, m.observations.weights] for m in (first, other))
+        is_same = np.array_equal(ours, theirs)
         if not is_same or not all(_same_values(first.frame[name], other.frame[name]) for name in shared):
             raise StanglmError(
                 "The fits are of different rows: their responses or shared columns differ in value or order."
             )
-        if other.family.has_sigma != first.family.has_sigma:
-            raise StanglmError("A Gaussian density and a discrete probability cannot be compared.")
+        if other.family.support.is_discrete != first.family.support.is_discrete:
+            raise StanglmError("A continuous response's density and a discrete probability cannot be compared.")
 
 
 def _same_values(first: pd.Series, second: pd.Series) -> bool:
@@ -46,16 +47,37 @@ def _spans(larger: Array, smaller: Array) -> bool:
     return bool(np.all(np.linalg.norm(residual, axis=0) <= 1e-8 * np.linalg.norm(smaller, axis=0)))
 
 
+def _has_its_likelihood(larger: Model, smaller: Model) -> bool:
+    ours, theirs = larger.family, smaller.family
+    if ours.link is not theirs.link or theirs.name not in (ours.name, *ours.includes):
+        return False
+    if theirs.zeros != ours.zeros and (theirs.zeros or ours.zeros == "hurdle"):
+        return False
+    scales = [np.ones(m.nobs) if m.observations.scale is None else m.observations.scale for m in (larger, smaller)]
+    if not np.allclose(scales[0], scales[1]) or (
+        smaller.series and not (larger.series and np.array_equal(smaller.series.steps, larger.series.steps))
+    ):
+        return False
+    wide, narrow = (
+        {b.keyword: m.observations.predictors.get(b.name, np.ones((m.nobs, 1))) for b in m.blocks}
+        for m in (larger, smaller)
+    )
+    return all(keyword in wide and _spans(wide[keyword], X) for keyword, X in narrow.items())
+
+
 def _is_nested(smaller: Model, larger: Model) -> bool:
     fixed = np.column_stack([smaller.X - smaller.centre, smaller.offset - larger.offset])
-    if smaller.family.link != larger.family.link or smaller.family.is_binomial != larger.family.is_binomial:
+    if not _has_its_likelihood(larger, smaller):
         return False
     for grouping in smaller.groups:
         alike = [g for g in larger.groups if g.size == grouping.size and grouping.parents(g) is not None]
         for block in grouping.blocks:
             if not any(_spans(g.Z[:, other], grouping.Z[:, block]) for g in alike for other in g.blocks):
                 return False
-    return _spans(larger.X - larger.centre, fixed) and _spans(larger.X, smaller.X)
+    constant = np.ones((larger.nobs, min(len(larger.categories), 1)))  # which thresholds hold
+    return _spans(np.hstack([larger.X - larger.centre, constant]), fixed) and _spans(
+        np.hstack([larger.X, constant]), smaller.X
+    )
 
 
 def likelihood_ratio_tests(results: Mapping[str, MLResult]) -> pd.DataFrame:
@@ -84,13 +106,18 @@ def _comparable(results: Mapping[str, MLResult]) -> Mapping[str, MLResult]:
         raise StanglmError("Penalised quasi-likelihood has no likelihood to compare.")
     first = next(iter(results.values())).model
     same_fixed = all(
-        np.array_equal(r.model.X, first.X) and np.array_equal(r.model.offset, first.offset) for r in results.values()
+        np.array_equal(r.model.X, first.X)
+        and np.array_equal(r.model.offset, first.offset)
+        and r.model.family is first.family
+        for r in results.values()
     )
     if "REML" in methods and (len(methods) > 1 or not same_fixed):
         notify(
             "Refitting by ML, since restricted likelihoods compare only with each other and for the same fixed effects."
         )
-        return {name: _refitted(r, reml=False) if r.estimate.method == "REML" else r for name, r in results.items()}
+        return _comparable(
+            {name: _refitted(r, reml=False) if r.estimate.method == "REML" else r for name, r in results.items()}
+        )
     if {"Laplace", "quadrature"} <= methods:
         # The difference between the two approximations could pass for evidence.
         notify("Refitting by Laplace's approximation, which one of the fits used, so that the likelihoods compare.")

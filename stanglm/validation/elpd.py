@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import pandas as pd
 
-from stanglm.arrays import Array
+from stanglm.arrays import Array, weighted_moments
 from stanglm.errors import StanglmError
 from stanglm.model.model import Model
 from stanglm.validation.comparison import require_same_rows
@@ -27,17 +27,22 @@ class Elpd:
     largest_k: float = 0.7
 
     @property
+    def weights(self) -> Array:
+        """How many times each term counts."""
+        return self.pointwise["weight"].to_numpy() if "weight" in self.pointwise else np.ones(len(self.pointwise))
+
+    @property
     def elpd(self) -> float:
-        return float(self.pointwise["elpd"].sum())
+        return float(self.weights @ self.pointwise["elpd"])
 
     @property
     def se(self) -> float:
-        return _error_of_sum(self.pointwise["elpd"].to_numpy())
+        return _error_of_sum(self.pointwise["elpd"].to_numpy(), self.weights)
 
     @property
     def p_loo(self) -> float:
         """The effective number of parameters, of those that were not integrated out."""
-        return float(self.pointwise["p_loo"].sum()) if "p_loo" in self.pointwise else np.nan
+        return float(self.weights @ self.pointwise["p_loo"]) if "p_loo" in self.pointwise else np.nan
 
     @property
     def unreliable(self) -> int:
@@ -61,8 +66,8 @@ class Elpd:
         return f"{text}, p_loo {self.p_loo:.1f}\n{' '.join(checks)}"
 
 
-def _error_of_sum(values: Array) -> float:
-    return float(np.sqrt(len(values) * values.var(ddof=1)))
+def _error_of_sum(values: Array, weights: Array) -> float:
+    return float(np.sqrt(weights.sum()) * weighted_moments(values, weights)[1])
 
 
 def units_of(model: Model, group: int | None) -> pd.Index:
@@ -78,6 +83,15 @@ def elpd_differences(scores: Mapping[str, Elpd]) -> pd.DataFrame:
     rows = []
     for score in map(scores.__getitem__, ranked):
         gaps = score.pointwise["elpd"].to_numpy() - scores[ranked[0]].pointwise["elpd"].to_numpy()
-        rows.append((gaps.sum(), _error_of_sum(gaps), score.elpd, score.se, score.p_loo, score.unreliable))
+        rows.append(
+            (
+                score.weights @ gaps,
+                _error_of_sum(gaps, score.weights),
+                score.elpd,
+                score.se,
+                score.p_loo,
+                score.unreliable,
+            )
+        )
     columns = ["elpd_diff", "se_diff", "elpd", "se", "p_loo", "unreliable"]
     return pd.DataFrame(rows, index=pd.Index(ranked, name="model"), columns=columns)

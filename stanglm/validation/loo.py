@@ -1,6 +1,7 @@
 """Leave-one-out cross-validation by importance sampling, with refits where that fails."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -52,6 +53,8 @@ def loo(result: BayesResult, group: str | None, refit: bool) -> Elpd:
         elpd[unit], is_refitted[unit] = exact, True
     columns = {"elpd": elpd, "pareto_k": pareto_k, "p_loo": fitted - elpd, "refitted": is_refitted}
     pointwise = pd.DataFrame(columns, index=units)
+    if position is None and model.observations.is_weighted:
+        pointwise["weight"] = model.observations.weights
     return Elpd("Leave one row out" if group is None else f"Leave one {group} out", pointwise, model, largest_k(count))
 
 
@@ -72,17 +75,30 @@ def _scores(log_likelihood: Array, efficiency: float, smooths_all: bool) -> Arra
     return np.column_stack([elpd, pareto_k, log_mean(log_likelihood)])
 
 
+def _without(task: Task, group: int | None, unit: int) -> tuple[Task, Array]:
+    """The task, and its rows to hold out. Of a row that counts several times, that is one copy."""
+    model = task.model
+    if group is not None:
+        return task, model.groups[group].codes == unit
+    if model.observations.weights[unit] == 1:
+        return task, np.arange(model.nobs) == unit
+    split = model.subset(np.append(np.arange(model.nobs), unit))
+    split.observations.weights[[unit, -1]] = model.observations.weights[unit] - 1, 1
+    return replace(task, model=replace(split, is_used=np.ones(split.nobs, dtype=bool))), np.arange(
+        split.nobs
+    ) == model.nobs
+
+
 def _refits(result: BayesResult, group: int | None, pareto_k: Array, largest: float) -> Iterator[tuple[int, float]]:
     """The worst of the unreliable terms, each from a fit without it. A refit that fails leaves its term as it was."""
     model, task = result.model, Task.of(result)
-    unit_of_row = np.arange(model.nobs) if group is None else model.groups[group].codes
     unreliable = np.flatnonzero(pareto_k > largest)
     worst = unreliable[np.argsort(-pareto_k[unreliable])][: min(_MOST_REFITS, _MOST_REFITTED_ROWS // model.nobs)]
     if len(worst):
         notify(f"Importance sampling fails for {counted(len(unreliable), 'term')}; refitting for {len(worst)}.")
     for unit in worst:
         try:
-            (elpd,), is_sound = held_out(task, unit_of_row == unit, group, result.settings.cores)
+            (elpd,), is_sound = held_out(*_without(task, group, unit), group, result.settings.cores)
         except StanglmError as error:
             notify(f"The refits stopped. {error}")
             return

@@ -13,9 +13,9 @@ data {
   vector[K] beta_normal_weight;
   vector[K] beta_student_power;
 
-  // theta: log SDs, of each column of group effects and then any residual, followed by atanh of partial correlations
-  int<lower=1> S;  // SDs
-  int<lower=S> D;  // SDs and correlations
+  // theta: log SDs, of each column of group effects and then any residual; other own parameters; atanh of partial correlations
+  int<lower=0> S;  // SDs
+  int<lower=S> D;  // all of theta
   vector[D] theta_centre;
   matrix[D, D] theta_spread;
   matrix[K, D] beta_drift;  // how the centre of beta follows theta
@@ -67,9 +67,10 @@ data {
   matrix[M, R] soft_directions;
   matrix[R, M] soft_stretch;
 
-  // The columns of X are orthogonal to each other and to y, and each has a mean square of one
-  int<lower=1> N;
+  // Under the rows' weights, the columns of X are orthogonal to each other and to y
+  real<lower=1> N;
   real<lower=0> y_squares;
+  vector<lower=0>[K] X_squares;
 
   // For the crossed effects: Z'y, Z'X and their columns of Z'Z
   vector[M] crossed_Zy;
@@ -94,12 +95,13 @@ parameters {
 model {
   // The SDs and their priors
   vector[D] theta = theta_centre + theta_spread * theta_white;
+  target += -0.5 * is_pinned * dot_self(theta_white);
   vector[S] sds = exp(theta[1:S]);
   vector[S] variances = square(sds);
   real sigma = sds[S];
   vector[S] sd_squares = square(sd_prior_map .* sds + sd_prior_shift);
   target += -dot_product(sd_normal_weight, sd_squares) - dot_product(sd_student_power, log1p(sd_squares));
-  target += dot_product(sd_power, theta[1:S]) - dot_product(sd_rate, sds) - 0.5 * is_pinned * dot_self(theta_white);
+  target += dot_product(sd_power, theta[1:S]) - dot_product(sd_rate, sds);
 
   // The coefficients, which spread out as the SDs grow, and their priors
   vector[K] width = sqrt(beta_variance_floor + beta_variance_slope * variances);
@@ -171,7 +173,7 @@ model {
   b[pos2 - (E - M) + 1:pos2 - (E - M) + J2 * q2] = to_vector(u2 * Lambda[col2 + 1:col2 + q2, col2 + 1:col2 + q2]');
 
   // The likelihood with no group effects
-  target += -N * log(sigma) - 0.5 * (y_squares + N * dot_self(beta)) / square(sigma);
+  target += -N * log(sigma) - 0.5 * (y_squares + dot_product(X_squares, square(beta))) / square(sigma);
 
   // What the crossed effects add to it, through Z'Z b
   vector[E + 1] coupled_so_far = cumulative_sum(coupling_value .* b[coupling_at])[coupling_bounds];

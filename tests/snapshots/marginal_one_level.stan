@@ -13,9 +13,9 @@ data {
   vector[K] beta_normal_weight;
   vector[K] beta_student_power;
 
-  // theta: log SDs, of each column of group effects and then any residual, followed by atanh of partial correlations
-  int<lower=1> S;  // SDs
-  int<lower=S> D;  // SDs and correlations
+  // theta: log SDs, of each column of group effects and then any residual; other own parameters; atanh of partial correlations
+  int<lower=0> S;  // SDs
+  int<lower=S> D;  // all of theta
   vector[D] theta_centre;
   matrix[D, D] theta_spread;
   matrix[K, D] beta_drift;  // how the centre of beta follows theta
@@ -53,9 +53,10 @@ data {
   vector[E] ZWz;
   matrix[E, K] ZWX;
 
-  // The columns of X are orthogonal to each other and to y, and each has a mean square of one
-  int<lower=1> N;
+  // Under the rows' weights, the columns of X are orthogonal to each other and to y
+  real<lower=1> N;
   real<lower=0> y_squares;
+  vector<lower=0>[K] X_squares;
 }
 transformed data {
   matrix[C, C] unit_matrix = identity_matrix(C);
@@ -71,12 +72,13 @@ parameters {
 model {
   // The SDs and their priors
   vector[D] theta = theta_centre + theta_spread * theta_white;
+  target += -0.5 * is_pinned * dot_self(theta_white);
   vector[S] sds = exp(theta[1:S]);
   vector[S] variances = square(sds);
   real sigma = sds[S];
   vector[S] sd_squares = square(sd_prior_map .* sds + sd_prior_shift);
   target += -dot_product(sd_normal_weight, sd_squares) - dot_product(sd_student_power, log1p(sd_squares));
-  target += dot_product(sd_power, theta[1:S]) - dot_product(sd_rate, sds) - 0.5 * is_pinned * dot_self(theta_white);
+  target += dot_product(sd_power, theta[1:S]) - dot_product(sd_rate, sds);
 
   // The coefficients, which spread out as the SDs grow, and their priors
   vector[K] width = sqrt(beta_variance_floor + beta_variance_slope * variances);
@@ -104,7 +106,7 @@ model {
   vector[E] residual_totals = (ZWz - ZWX * beta) / sigma;
 
   // The likelihood with no group effects
-  target += -N * log(sigma) - 0.5 * (y_squares + N * dot_self(beta)) / square(sigma);
+  target += -N * log(sigma) - 0.5 * (y_squares + dot_product(X_squares, square(beta))) / square(sigma);
 
   // Factor 1: every group's Cholesky factor of I + Lambda' H Lambda at once, its diagonal inverted.
   // The last row is the right-hand side, solved on the way.

@@ -12,7 +12,6 @@ data {
   // The rough position and size of each coefficient. They help the sampler, and do not change the model.
   vector[K] beta_origin;
   vector<lower=0>[K] beta_unit;
-
   int<lower=1> K_normal;  // coefficients with a normal prior
   array[K_normal] int has_normal;
   array[2] vector[K_normal] prior_normal;

@@ -13,9 +13,9 @@ data {
   vector[K] beta_normal_weight;
   vector[K] beta_student_power;
 
-  // theta: log SDs, of each column of group effects and then any residual, followed by atanh of partial correlations
-  int<lower=1> S;  // SDs
-  int<lower=S> D;  // SDs and correlations
+  // theta: log SDs, of each column of group effects and then any residual; other own parameters; atanh of partial correlations
+  int<lower=0> S;  // SDs
+  int<lower=S> D;  // all of theta
   vector[D] theta_centre;
   matrix[D, D] theta_spread;
   matrix[K, D] beta_drift;  // how the centre of beta follows theta
@@ -67,6 +67,7 @@ data {
 
   int<lower=1> N;
   array[N] int<lower=0> y;
+  array[N] int<lower=1> trials;
   matrix[N, K] X;
   vector[N] offsets;
   int<lower=0, upper=1> has_offsets;
@@ -76,6 +77,19 @@ data {
   int<lower=0> slopes;
   array[slopes, N] int slope_at;
   array[slopes] vector[N] slope_value;
+
+  // Kinds of row, which share their own parameters
+  int<lower=0, upper=1> is_weighted;
+  int<lower=1> U;
+  vector[U] y_kind;
+  vector[U] trials_kind;
+  vector[U] rows_of_kind;
+  int<lower=0> N_row;
+  array[N_row] int place_row;
+  array[N_row] int kind_row;
+  vector[N_row] y_row;
+  vector[N_row] trials_row;
+  vector[N_row] weight_row;
 }
 transformed data {
   matrix[C, C] unit_matrix = identity_matrix(C);
@@ -92,11 +106,12 @@ parameters {
 model {
   // The SDs and their priors
   vector[D] theta = theta_centre + theta_spread * theta_white;
+  target += -0.5 * is_pinned * dot_self(theta_white);
   vector[S] sds = exp(theta[1:S]);
   vector[S] variances = square(sds);
   vector[S] sd_squares = square(sd_prior_map .* sds + sd_prior_shift);
   target += -dot_product(sd_normal_weight, sd_squares) - dot_product(sd_student_power, log1p(sd_squares));
-  target += dot_product(sd_power, theta[1:S]) - dot_product(sd_rate, sds) - 0.5 * is_pinned * dot_self(theta_white);
+  target += dot_product(sd_power, theta[1:S]) - dot_product(sd_rate, sds);
 
   // The coefficients, which spread out as the SDs grow, and their priors
   vector[K] width = sqrt(beta_variance_floor + beta_variance_slope * variances);
@@ -231,5 +246,11 @@ model {
   if (has_offsets) {
     alpha += offsets;
   }
-  y ~ bernoulli_logit_glm(X, alpha, beta);
+  if (is_weighted) {
+    vector[N] eta = X * beta + alpha;
+    vector[N_row] eta_row = eta;
+    target += dot_product(weight_row, y_row .* eta_row - trials_row .* log1p_exp(eta_row));
+  } else {
+    y ~ bernoulli_logit_glm(X, alpha, beta);
+  }
 }

@@ -15,8 +15,22 @@ data {
 
   int<lower=1> N;
   array[N] int<lower=0> y;
+  array[N] int<lower=1> trials;
   matrix[N, K] X;
   vector[N] offsets;
+
+  // Kinds of row, which share their own parameters
+  int<lower=0, upper=1> is_weighted;
+  int<lower=1> U;
+  vector[U] y_kind;
+  vector[U] trials_kind;
+  vector[U] rows_of_kind;
+  int<lower=0> N_row;
+  array[N_row] int place_row;
+  array[N_row] int kind_row;
+  vector[N_row] y_row;
+  vector[N_row] trials_row;
+  vector[N_row] weight_row;
 }
 parameters {
   vector[K] beta_white;
@@ -26,5 +40,12 @@ model {
   vector[K] beta_squares = square(beta_prior_map * beta + beta_prior_shift);
   target += -dot_product(beta_normal_weight, beta_squares) - dot_product(beta_student_power, log1p(beta_squares));
 
-  y ~ bernoulli_logit_glm(X, offsets, beta);
+  // The likelihood of the data themselves
+  if (is_weighted) {
+    vector[N] eta = X * beta + offsets;
+    vector[N_row] eta_row = eta;
+    target += dot_product(weight_row, y_row .* eta_row - trials_row .* log1p_exp(eta_row));
+  } else {
+    y ~ bernoulli_logit_glm(X, offsets, beta);
+  }
 }

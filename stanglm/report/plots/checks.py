@@ -30,16 +30,23 @@ def _legend_above(panel: Any) -> None:
     legend(panel, loc="lower right", bbox_to_anchor=(1, 1), ncols=2)
 
 
-def _means(codes: Array, values: Array, trials: Array) -> Array:
-    totals = np.column_stack([np.bincount(codes, column) for column in values.reshape(len(values), -1).T])
-    return totals / np.bincount(codes, trials)[:, None]
+def _means(codes: Array, values: Array, model: Model) -> Array:
+    totals = np.column_stack(
+        [np.bincount(codes, model.observations.weights * column) for column in values.reshape(len(values), -1).T]
+    )
+    return totals / np.bincount(codes, model.counts)[:, None]
 
 
 def overall(figure: Figure, model: Model, simulated: Array, linear: Array) -> None:
     """`simulated` is (rows, draws), and `linear` is each row's predicted value from the fixed part alone."""
     (panel,) = panels(figure, 1, width=5.6, height=3.4)
     name, y = text(model.formula.response.label, 60), model.y
-    if model.family.has_sigma:
+    if model.categories:
+        counts = [(values == model.scores[:, None]) @ model.counts for values in (model.as_numbers(y), *simulated.T)]
+        _observed_against(panel, places := np.arange(len(model.categories)), counts[0], np.array(counts[1:]).T)
+        panel.set_xticks(places, [text(label, 14) for label in model.categories])
+        panel.set(xlabel=name, ylabel="Rows")
+    elif not model.family.support.is_discrete:
         limits = min(y.min(), np.quantile(simulated, 0.001)), max(y.max(), np.quantile(simulated, 0.999))
         for draw, values in enumerate(simulated.T[:: max(1, simulated.shape[1] // 50)]):
             panel.plot(
@@ -52,11 +59,11 @@ def overall(figure: Figure, model: Model, simulated: Array, linear: Array) -> No
         panel.plot(*density(y, limits=limits), color=INK, label="observed")
         panel.set(xlabel=name, ylabel="Density", ylim=(0, None))
         _legend_above(panel)
-    elif not model.family.is_binomial:
+    elif not model.family.support.has_successes:
         top = int(min(max(np.quantile(y, 0.97), 3), 1e9))
         width = -(-top // 25)
         counts = [
-            np.bincount((np.minimum(v, top) // width).astype(int), minlength=top // width + 1)
+            np.bincount((np.minimum(v, top) // width).astype(int), model.counts, minlength=top // width + 1)
             for v in (y, *simulated.T)
         ]
         _observed_against(panel, np.arange(len(counts[0])) * width, counts[0], np.array(counts[1:]).T)
@@ -68,8 +75,8 @@ def overall(figure: Figure, model: Model, simulated: Array, linear: Array) -> No
         is_by_row = model.nobs <= 100 and model.trials.min() > 1
         tenths = np.unique(np.searchsorted(np.quantile(linear, np.arange(1, 10) / 10), linear), return_inverse=True)[1]
         codes = np.arange(model.nobs) if is_by_row else tenths
-        observed = _means(codes, y, model.trials)[:, 0]
-        _observed_against(panel, np.arange(len(observed)) + 1, observed, _means(codes, simulated, model.trials))
+        observed = _means(codes, y, model)[:, 0]
+        _observed_against(panel, np.arange(len(observed)) + 1, observed, _means(codes, simulated, model))
         panel.set(
             xlabel="Row" if is_by_row else "Rows binned from lowest to highest fixed-part prediction",
             ylabel="Share of successes",
@@ -80,8 +87,10 @@ def overall(figure: Figure, model: Model, simulated: Array, linear: Array) -> No
 def by_group(figure: Figure, model: Model, grouping: Grouping, simulated: Array) -> None:
     """Each group's mean or, if there are many, the distribution of their means."""
     (panel,) = panels(figure, 1, width=6.4, height=3.4)
-    observed, drawn = (_means(grouping.codes, values, model.trials) for values in (model.y, simulated))
-    outcome = "Share of successes" if model.family.is_binomial else f"Mean {text(model.formula.response.label)}"
+    observed, drawn = (_means(grouping.codes, values, model) for values in (model.as_numbers(model.y), simulated))
+    outcome = (
+        "Share of successes" if model.family.support.has_successes else f"Mean {text(model.formula.response.label)}"
+    )
     if grouping.size > _MOST_GROUPS:
         edges = np.linspace(observed.min(), observed.max() + 1e-9, 16)
         counts = [np.histogram(np.clip(means, edges[0], edges[-1]), edges)[0] for means in (observed[:, 0], *drawn.T)]

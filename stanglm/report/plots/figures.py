@@ -7,7 +7,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from stanglm.errors import StanglmError
-from stanglm.fitting.intervals import Interval
+from stanglm.fitting.intervals import ESTIMATE_COLUMNS, Interval
 from stanglm.fitting.results import MLResult, Result
 from stanglm.model.lookup import find_column, find_grouping, find_level
 from stanglm.model.rows import fitted_rows
@@ -75,9 +75,14 @@ def conditional_effects(
         raise StanglmError("In a plot, `at` holds each other predictor at one value.")
     table = effects.conditional_effects(result, names, at, Request(groups=groups), Interval(level))
     response = model.formula.response.label
-    if not model.family.is_binomial:
+    if model.categories:
+        if len(names) > 1:
+            raise StanglmError("An ordinal plot has a colour for each category, so it takes one predictor.")
+        table = table[[table.columns[0], "category", *ESTIMATE_COLUMNS]]
+        outcome = f"Probability of each {response}"
+    elif not model.family.support.has_successes:
         outcome = f"Mean {response}"
     else:
         outcome = f"Probability of {response} = {model.success}" if model.success else "Probability of success"
     is_discrete = effects.discrete_values(model, names[0]) is not None
-    estimates.conditional_effects(figure, table, len(names), is_discrete, outcome)
+    estimates.conditional_effects(figure, table, len(names) + bool(model.categories), is_discrete, outcome)
