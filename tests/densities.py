@@ -18,6 +18,15 @@ def split(program, x):
     return dict(zip(SIZES, np.split(x, sizes[:-1])))
 
 
+def of_blocks(model, priors, drawn):
+    """The plain program's coefficients and own parameters, from the first draw."""
+    point = {"beta": priors.coefficients.combinations @ drawn.beta[:, 0]}
+    for block in model.blocks:
+        values = priors.own[block.name].combinations @ (drawn.own[block.name] - block.shift(drawn.beta))[:, 0]
+        point[block.name] = values[0] if block.is_single else values
+    return point
+
+
 class Oracle:
     def __init__(self, program, priors):
         self.program, self.model = program, program.design.model
@@ -34,10 +43,7 @@ class Oracle:
     def plain_point(self, x):
         values = {name: np.repeat(part[:, None], 4, axis=1) for name, part in split(self.program, x).items()}
         drawn = self.program.recover(values, SamplerSettings(0, chains=1, draws=4))
-        point = {"beta": self.priors.coefficients.combinations @ drawn.beta[:, 0]}
-        for block in self.model.blocks:
-            values = self.priors.own[block.name].combinations @ (drawn.own[block.name] - block.shift(drawn.beta))[:, 0]
-            point[block.name] = values[0] if block.is_single else values
+        point = of_blocks(self.model, self.priors, drawn)
         for number, term in enumerate(self.plain.terms, 1):
             root = drawn.roots[term.group][term.block, term.block, 0]
             lower = np.linalg.solve(self.plain.data[f"basis_{number}"], root)

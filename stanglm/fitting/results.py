@@ -134,6 +134,8 @@ class MLResult:
 
     def freedom(self, variances: Callable[[Spread], Array], X: Array, has_effects: bool) -> Array | float:
         """The degrees of freedom of any linear functions, from their variances and their gradients in beta."""
+        if self.model.categories:  # whose thresholds are intercepts, and so rest on the groups
+            return self.between_groups_freedom
         with single_threaded_blas():
             freedom = self.joint.freedom(variances, None if has_effects else X)
         if not has_effects:

@@ -75,6 +75,8 @@ def new_rows(
     spread_counts = is_for_responses or model.family.own_mean is not None
     others = {b.name: b.encoding for b in model.blocks if b.encoding and (spread_counts or b.name != "dispersion")}
     scales = [formula.additions[name] for name in ("se", "precision") if name in formula.additions and spread_counts]
+    if not is_for_responses:  # a mean can do with the typical row's
+        scales = [scale for scale in scales if all(name in table for name in scale.names)]
     encodings = [model.fixed, *others.values(), *(encoding for g in varied for encoding in model.groups[g].encodings)]
     variables = [
         *formula.offsets,
@@ -102,7 +104,13 @@ def new_rows(
     X, offset, ones = model.fixed.matrix(evaluate), total_offset(formula, evaluate), np.ones(is_used.sum())
     predictors = {name: np.zeros((len(X), fitted.shape[1])) for name, fitted in model.observations.predictors.items()}
     predictors |= {name: encoding.matrix(evaluate) for name, encoding in others.items()}
-    scale = known_scale(formula, evaluate) if scales else None if model.observations.scale is None else ones
+    scale = (
+        known_scale(formula, evaluate)
+        if scales
+        else None
+        if model.observations.scale is None
+        else ones * model.typical_scale
+    )
     excess = np.hstack([encoding.excess(evaluate) for encoding in (model.fixed, *others.values())])
     return Rows(
         table.index, is_used, X, offset, Observations(0 * ones, trials, ones, scale, predictors), tuple(groups), excess

@@ -86,7 +86,9 @@ class PlugIn:
             return np.ones(self.eta.shape), self.linear.theta_gradient
         slopes = np.subtract(*(self.predictor.to_mean(self.eta + step, _ALL) for step in (_STEP, -_STEP))) / (2 * _STEP)
         points = self.result.parameters.followed_by(self.result.estimate.nudged)
-        means = self.predictor.at(points).to_mean(np.repeat(self.eta, points.count, axis=1), _ALL)
+        # Beta follows and is then taken out, since thresholds and uncentred columns may move far and cancel.
+        shifts = self.rows.X @ (points.beta - points.beta[:, :1])
+        means = self.predictor.at(points).to_mean(self.eta + shifts, _ALL) - slopes * shifts
         return slopes, (means[:, 1:] - means[:, :1]) / NUDGE
 
     def means(self) -> Linearised:
@@ -107,7 +109,7 @@ class PlugIn:
             # The other parameters move the mean as some shift of the linear predictor would.
             slopes, theta_gradient = self._mean_gradients()
             linear = replace(linear, theta_gradient=theta_gradient / np.where(slopes, slopes, np.inf))
-        errors, freedom = self._spread(linear, 1.0)
+        errors, freedom = self._spread(linear)
         bounds = interval.of_t(self.eta, errors, freedom).T
         if is_linear:
             return np.column_stack([self.eta, errors, bounds]).T
@@ -117,19 +119,20 @@ class PlugIn:
         return np.column_stack([self.mean(), spread, family.mean(bounds, averaged, **own)]).T
 
     def _on_mean_link(self, link: Link, interval: Interval) -> Array:
+        """It leaves out a new group's effects, which are too wide for the delta method."""
         means = self.means()
-        errors, freedom = self._spread(means, self._mean_gradients()[0][:, 0])
+        errors, freedom = np.sqrt(means.variances(self.result)), means.freedom(self.result)
         centres = link.forward(np.clip(means.values, 1e-300, link.inverse(np.array(np.inf)) * (1 - 1e-15)))
         slopes = (link.inverse(centres + _STEP) - link.inverse(centres - _STEP)) / (2 * _STEP)
         bounds = interval.of_t(centres, errors / np.where(slopes, slopes, np.inf), freedom)
         return np.vstack([means.values, errors, link.inverse(bounds)])
 
-    def _spread(self, linear: Linearised, slopes: Array | float) -> tuple[Array, Array | float]:
+    def _spread(self, linear: Linearised) -> tuple[Array, Array | float]:
         """Standard errors, with any new group's effects, and their degrees of freedom."""
 
         def of_new_groups(spread: Spread) -> Array | float:
             variances = self.predictor.at(spread.point).new_group_variance(_ALL)
-            return 0 if variances is None else variances[:, 0] * slopes**2
+            return 0 if variances is None else variances[:, 0]
 
         errors = np.sqrt(linear.variances(self.result) + of_new_groups(self.result.joint.spread))
         freedom = self.result.freedom(
@@ -137,6 +140,4 @@ class PlugIn:
             linear.beta_gradient,
             has_effects=bool(self.predictor.treatment.identified),
         )
-        return errors, np.minimum(
-            freedom, self.result.between_groups_freedom
-        ) if self.result.model.categories else freedom
+        return errors, freedom

@@ -93,6 +93,9 @@ def _at_estimates(result: Result, rows: Rows, treatment: Treatment, request: Req
     else:
         interval.require_central()
         values = plug_in.summaries(request.kind == "linear", interval)
+        new_groups = plug_in.predictor.new_group_variance(slice(None))
+        if request.kind == "mean" and result.model.family.mean_link and new_groups is not None:
+            values[1:] = np.where(new_groups.T > 0, _from_draws(result, rows, treatment, request, interval), values)[1:]
     values[1:, result.depends_on_separated(rows.X)] = np.nan
     return values
 

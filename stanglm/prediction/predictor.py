@@ -145,7 +145,7 @@ class Predictor:
     def own(self, block: Block) -> dict[str, Array]:
         """The family's own parameters, for a mean or a new response."""
         model, category = self.model, self.treatment.category
-        if not model.blocks:
+        if not model.family.own and not model.blocks:
             return {}
         scores = model.scores if category is None else np.eye(len(model.categories))[category]
         return own_keywords(model.blocks, self.parameters.own, self.rows.observations.take(block), scores)
