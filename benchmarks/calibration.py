@@ -7,7 +7,7 @@ without it (Modrák and others, 2023).
 
 import argparse
 import sys
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
@@ -17,6 +17,7 @@ from scipy import stats
 from benchmarks.suite import header, row
 from stanglm.executors import Workers
 from stanglm.fitting.tasks import Task
+from stanglm.model.families import find_family
 from stanglm.model.rows import fitted_rows
 from stanglm.model.spec import Spec
 from stanglm.prediction.predictor import Predictor, Treatment
@@ -37,6 +38,9 @@ class Case:
     terms: str
     family: str
     link: str | None = None
+    #: What follows the response's bar, and the formulas beside the main one.
+    additions: str = ""
+    others: dict = field(default_factory=dict)
 
 
 CASES = {
@@ -60,15 +64,25 @@ CASES = {
 def template(case, engine):
     """A task whose response is a stand-in. Its priors are given in full, since defaults depend on the response."""
     rows = np.arange(72)
-    data = pd.DataFrame({"pair": rows // 2, "a": rows // 6, "b": rows // 18, "c": rows % 5, "n": 1 + rows % 4})
-    data = data.assign(x=np.random.default_rng(0).normal(size=72), y=rows % 2)
-    priors = {"Intercept": "normal(0, 0.7)", "b": "student_t(8, 0, 0.4)", "cov": "decov(2, 2, 3, 0.25)"}
-    priors |= {"sigma": "gamma(6, 6)"} if case.family == "gaussian" else {}
-    formula = f"{'y | trials(n)' if case.family == 'binomial' else 'y'} ~ x + {case.terms}"
+    data = pd.DataFrame(
+        {"pair": rows // 2, "a": rows // 6, "b": rows // 18, "c": rows % 5, "n": 1 + rows % 4, "t": rows % 6 * 3 // 2}
+    )
+    family = find_family(case.family, case.link)
+    y = rows % 4 if family.support.has_categories else rows % 2 if family.support.is_discrete else (rows % 7 + 1) / 9
+    data = data.assign(
+        x=np.random.default_rng(0).normal(size=72), y=y * (rows % 3 > 0) if "hurdle" in case.others else y
+    )
+    priors = {"b": "student_t(8, 0, 0.4)", "cov": "decov(2, 2, 3, 0.25)"}
+    priors |= {"threshold": "normal(0, 1.5)"} if family.support.has_categories else {"Intercept": "normal(0, 0.7)"}
+    own = [own.name for own in family.own]["dispersion" in case.others or "se(" in case.additions :]
+    priors |= {name: "gamma(6, 6)" if name == "sigma" else "gamma(6, 1)" for name in own}
+    priors |= dict.fromkeys(case.others, "normal(0, 0.5)") | ({"ar": "normal(0.2, 0.4)"} if "ar(" in case.terms else {})
+    additions = case.additions or "trials(n)" * family.support.has_trials
+    formula = f"y {'|' * bool(additions)} {additions} ~ x + {case.terms}"
     settings = SamplerSettings(
         0, chains=1, draws=DRAWS, warmup=200, thin=8, adapt_delta=0.9, engine=engine, strategy=case.strategy
     )
-    return Task.checked(Spec(formula, case.family, case.link), data, settings, priors)
+    return Task.checked(Spec(formula, case.family, case.link, **case.others), data, settings, priors)
 
 
 def quantities(model, parameters):

@@ -7,6 +7,7 @@ import pandas as pd
 
 import stanglm
 from stanglm.model.building import build_model
+from stanglm.model.labels import ALL_EFFECTS
 from stanglm.model.priors import resolve_priors
 from stanglm.model.spec import Spec
 from stanglm.programs.settings import SamplerSettings
@@ -16,7 +17,7 @@ ROOT = Path(__file__).parents[1]
 SLEEP = "Reaction ~ Days + (Days | Subject)"
 SLEEP_CSV = ROOT / "stanglm/datasets/sleepstudy.csv"
 GU1 = "immun ~ kid2p + mom25p + ord + (1 | mom)"
-EVERYTHING = ("fixed", "ran_pars", "ran_vals")
+EVERYTHING = ALL_EFFECTS
 
 
 def reference(name):
@@ -73,6 +74,10 @@ def assert_same_posterior(first, second, effects=EVERYTHING):
     """Means and spreads agree to within Monte Carlo error, allowing for the number of parameters compared."""
     a, b = first.tidy(effects), second.tidy(effects)
     assert a["term"].tolist() == b["term"].tolist()
+    # Poor mixing would widen the errors below, and so let anything pass.
+    for table in (a, b):
+        assert table.rhat.max() < 1.03
+        assert table[["ess_bulk", "ess_tail"]].min().min() > 200
     assert (np.abs(a.estimate - b.estimate) / np.hypot(a.mcse, b.mcse)).max() < 4.5
     ratios = spreads(first, effects) / spreads(second, effects)
     assert (np.abs(np.log(ratios)) / np.sqrt(2 / a.ess_tail + 2 / b.ess_tail)).max() < 4.5
