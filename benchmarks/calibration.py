@@ -58,6 +58,21 @@ CASES = {
     "plain bernoulli": Case("plain", "(1 | a) + (1 | c)", "bernoulli"),
     "plain binomial": Case("plain", "(1 | a)", "binomial"),
     "plain poisson": Case("plain", "(1 | a)", "poisson"),
+    "negative_binomial": Case("transport", "(1 | a)", "negative_binomial"),
+    "gamma": Case("transport", "(x | a)", "gamma"),
+    "lognormal": Case("marginal", "(1 | a) + (1 | c)", "lognormal"),
+    "student_t": Case("transport", "(1 | a)", "student_t"),
+    "beta": Case("transport", "(1 | a)", "beta"),
+    "beta_binomial": Case("transport", "(1 | a)", "beta_binomial"),
+    "ordinal": Case("transport", "(1 | a) + (1 | c)", "ordinal"),
+    "ordinal probit": Case("transport", "(1 | a)", "ordinal", "probit"),
+    "zero_inflation": Case("transport", "(1 | a)", "poisson", others={"zero_inflation": "~ x"}),
+    "hurdle counts": Case("transport", "(1 | a)", "negative_binomial", others={"hurdle": "~ x"}),
+    "hurdle amounts": Case("transport", "(1 | a)", "lognormal", others={"hurdle": "~ 1"}),
+    "dispersion": Case("transport", "(1 | a)", "gaussian", others={"dispersion": "~ x"}),
+    "precision": Case("marginal", "(x | a)", "gaussian", additions="precision(n)"),
+    "se": Case("marginal", "(1 | a)", "gaussian", additions="se(n / 3)"),
+    "ar": Case("transport", "(1 | a) + ar(t, a)", "gaussian"),
 }
 
 

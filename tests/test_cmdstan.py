@@ -23,6 +23,7 @@ from stanglm.engine.processes import Children
 from stanglm.engine.setup import COMMON_SHAPES
 from stanglm.model.families import find_family
 from stanglm.programs.program import to_json
+from stanglm.programs.rows import RowShape
 from stanglm.programs.tuned import tuned_code
 from tests.support import SLEEP, SLEEP_CSV, assert_same_posterior, dataset, program_for, quick_fit, simulated
 from tests.waiting import DEADLINE, started, wait_until
@@ -175,9 +176,26 @@ def test_a_signal_that_lands_on_a_chains_thread_stops_the_run(monkeypatch):
     assert not completed
 
 
-@pytest.mark.parametrize(("strategy", "family", "depths"), [*COMMON_SHAPES, ("transport", "gaussian", (3, 2))])
+@pytest.mark.parametrize(
+    ("strategy", "family", "depths"),
+    [
+        *COMMON_SHAPES,
+        ("transport", "gaussian", (3, 2)),
+        *(("transport", name, (1, 1)) for name in ("negative_binomial", "ordinal", "beta")),
+    ],
+)
 def test_tuned_programs_keep_their_fast_memory_layout(strategy, family, depths, tmp_path):
-    (tmp_path / "model.stan").write_text(tuned_code(strategy, find_family(family), depths))
+    (tmp_path / "model.stan").write_text(
+        tuned_code(
+            strategy,
+            RowShape(
+                chosen := find_family(family),
+                chosen.is_least_squares,
+                not chosen.is_least_squares and bool(chosen.own or chosen.support.has_categories),
+            ),
+            depths,
+        )
+    )
     command = [
         toolchain.find_toolchain().cmdstan / "bin/stanc",
         "--O1",
