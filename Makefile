@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
 
-.PHONY: demo test test-slow lint docs bench bench-ml bench-scale bench-features bench-first-use audit calibrate
+.PHONY: demo test test-slow lint docs bench bench-ml bench-families bench-scale bench-features bench-first-use audit calibrate
 
 $(READY): pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -26,7 +26,11 @@ test-slow: $(READY)
 	touch $@
 
 .peers/r/.installed:
-	micromamba create --yes --quiet --prefix $(CURDIR)/.peers/r --channel conda-forge r-lme4 r-rstanarm r-jsonlite
+	micromamba create --yes --quiet --prefix $(CURDIR)/.peers/r --channel conda-forge r-lme4 r-rstanarm r-glmmtmb r-ordinal r-jsonlite
+	touch $@
+
+.peers/brms/.installed:
+	micromamba create --yes --quiet --prefix $(CURDIR)/.peers/brms --channel conda-forge r-brms r-bh r-jsonlite
 	touch $@
 
 bench: $(READY) .peers/python/.installed .peers/r/.installed
@@ -35,6 +39,9 @@ bench: $(READY) .peers/python/.installed .peers/r/.installed
 
 bench-ml: $(READY) .peers/python/.installed .peers/r/.installed
 	$(BIN)/python -m benchmarks.likelihood $(ARGS)
+
+bench-families: $(READY) .peers/python/.installed .peers/r/.installed .peers/brms/.installed
+	$(BIN)/python -m benchmarks.families $(ARGS)
 
 bench-scale: $(READY)
 	$(BIN)/python -m benchmarks.scale $(ARGS)

@@ -19,6 +19,7 @@ INTERPRETERS = {
     "stanglm": [sys.executable, "-P"],
     "python": [ROOT / ".peers/python/bin/python", "-P"],
     "r": [ROOT / ".peers/r/bin/Rscript"],
+    "brms": ["micromamba", "run", "--prefix", ROOT / ".peers/brms", "Rscript"],
 }
 
 
@@ -85,7 +86,7 @@ def run_worker(interpreter, script, case, timeout=None, **job):
     """The JSON records that the worker printed, and its peak memory in MB: that of its largest process."""
     with tempfile.TemporaryDirectory() as folder:
         case.data().to_csv(Path(folder, "data.csv"), index=False)
-        job |= {"data": f"{folder}/data.csv", "formula": case.formula, "family": case.family}
+        job = {"data": f"{folder}/data.csv", "formula": case.formula, "family": case.family} | job
         command = [*INTERPRETERS[interpreter], Path(__file__).parent / "workers" / script, json.dumps(job)]
         with Path(folder, "out").open("w+") as out, Path(folder, "errors").open("w+") as errors:
             limit = ["timeout", "--signal=KILL", str(timeout)] if timeout else []

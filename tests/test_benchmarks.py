@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from benchmarks import features, likelihood, reading, sampling, scale, suite
+from benchmarks import families, features, likelihood, sampling, scale, suite
 
 
 @pytest.mark.xdist_group("one Gaussian level")
@@ -16,7 +16,7 @@ from benchmarks import features, likelihood, reading, sampling, scale, suite
         (scale, "--cases gaussian-100k", "gaussian-100k | marginal"),
         (likelihood, "--cases cbpp_agq", "cbpp_agq | 9"),
         (features, "--cases sleepstudy", "stanglm predict"),
-        (reading, "--rows 300", "time stamps"),
+        (families, "--cases wine_laplace --parts ml", "wine_laplace"),
     ],
 )
 def test_a_benchmark_prints_its_table(script, arguments, label, monkeypatch, capsys):

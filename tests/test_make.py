@@ -29,6 +29,8 @@ SMALLEST = {
     "bench-scale": ("--cases gaussian-100k", r"gaussian-100k \| marginal \| \d"),
     "bench-features": ("--cases sleepstudy", r"stanglm predict \| \d"),
     "bench-first-use": ("", r"uncommon shape, with its build \| \d"),
+    "bench-families": ("--cases wine_laplace --parts ml", r"wine_laplace( \| [\d.]+){3}"),
+    "audit": ("--designs 10 --posteriors 2 --trials 0", r"best of many starts \| \d"),
     "calibrate": ("--cases 'marginal nested' --simulations 100", r"marginal nested .* \| uniform"),
 }
 

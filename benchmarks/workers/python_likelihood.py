@@ -16,8 +16,10 @@ if job["tool"] == "glmm":
 else:
     import stanglm
 
+    options = job.get("options") or {name: job[name] for name in ("link", "nagq", "reml")}
+
     def fit():
-        return stanglm.fit_ml(job["formula"], data, job["family"], job["link"], job["nagq"], job["reml"])
+        return stanglm.fit_ml(job["formula"], data, job["family"], **options)
 
 
 spent = 0

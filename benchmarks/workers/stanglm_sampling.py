@@ -5,6 +5,7 @@ import time
 START = time.perf_counter()
 
 import stanglm  # noqa: E402 (the first call's time includes the imports)
+from stanglm.model.labels import ALL_EFFECTS  # noqa: E402
 
 job = json.loads(sys.argv[1])
 data = stanglm.read_table(job["data"])
@@ -17,7 +18,7 @@ for seed in job["seeds"]:
     record |= {"divergences": checks.divergences, "reruns": len(fit.reruns), "strategy": fit.strategy}
     record["steps"] = fit._result.posterior.statistics["n_leapfrog"].mean()
     print(
-        json.dumps(record | {"ess": fit.diagnostics(("fixed", "ran_pars", "ran_vals")).table["ess_bulk"].min()}),
+        json.dumps(record | {"ess": fit.diagnostics(ALL_EFFECTS).table["ess_bulk"].min()}),
         flush=True,
     )
     del fit
