@@ -24,11 +24,34 @@ def without_compiling(monkeypatch):
     pyplot.close("all")
 
 
+def rests_on_draws(code, sampled):
+    samples = re.search(r"stanglm\.(fit|load)\(|stanglm (fit|run|setup|compare|predict|table) |\.eb\(", code)
+    return bool(samples or sampled & set(re.findall(r"\w+", code)))
+
+
+def names_that_rest_on_draws(code, sampled):
+    for names, value in re.findall(r"^([\w, ]+) = (.*)", code, re.MULTILINE):
+        assigned = set(re.findall(r"\w+", names))
+        sampled = sampled | assigned if rests_on_draws(value, sampled) else sampled - assigned
+    return sampled
+
+
+def assert_same_numbers(shown, fresh):
+    """To within one in the last digit shown."""
+    for old, new in zip(*(re.findall(r"-?\d+\.?\d*", text) for text in (shown, fresh)), strict=True):
+        assert float(new) == pytest.approx(float(old), abs=1.01 * 10.0 ** -len(old.partition(".")[2]) * ("." in old))
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_the_manual_runs_and_shows_its_output(page, tmp_path):
-    """Draws differ between engines and processors, so the words are compared, and the other tests check the numbers."""
+    """Draws differ between engines and processors, so output that rests on them is compared by its words alone."""
     shown, fresh = (BLOCK.findall(text) for text in (page.read_text(), with_fresh_output(page, tmp_path)))
-    for (_, old), (_, new) in zip(shown, fresh, strict=True):
+    sampled, code = set(), ""
+    for (language, old), (_, new) in zip(shown, fresh, strict=True):
+        if language != "text":
+            code, sampled = old, names_that_rest_on_draws(old, sampled)
+        elif not rests_on_draws(code, sampled):
+            assert_same_numbers(old, new)
         old_words, new_words = (Counter(re.findall(r"[A-Za-z_]{2,}", text)) for text in (old, new))
         assert old.strip()
         assert set(old_words - new_words) <= {"CmdStan", "native", "divergence", "divergences"}
