@@ -121,4 +121,6 @@ FAMILIES: list[Family] = []
 
 
 def add_family(*families: Family) -> None:
-    FAMILIES.extend(families)
+    """One of the same name and link is replaced, so that a notebook's cell can run again."""
+    added = {(family.name, family.link.name) for family in families}
+    FAMILIES[:] = [*(old for old in FAMILIES if (old.name, old.link.name) not in added), *families]
