@@ -126,7 +126,10 @@ class BayesFit(Fit[BayesResult]):
         return self._result.plain_program().code if program == "plain" else self._result.posterior.code
 
     def stan_model(self) -> Any:
-        """cmdstanpy's `CmdStanModel` of the plain program, built if need be. `stan_data()` is its data."""
+        """cmdstanpy's `CmdStanModel` of the plain program, built if need be. `stan_data()` is its data.
+
+        >>> run = fb.stan_model().sample(data=fb.stan_data())  # doctest: +SKIP
+        """
         from stanglm.engine.handover import stan_model
 
         return stan_model(self.stan_code())

@@ -12,6 +12,7 @@ from stanglm.mle.estimate import MLEstimate
 from stanglm.mle.profile import Profiles
 from stanglm.model.labels import SPREAD_EFFECTS, labelled
 from stanglm.model.model import Model
+from stanglm.notices import progress_bar
 from stanglm.parallel import single_threaded_blas
 
 #: Below this standard error, on the log or atanh scale, Wald's ends are within about 2% of the width of the profile's.
@@ -63,6 +64,6 @@ class SpreadIntervals:
         if not self.estimate.has_profile or agrees or np.isnan(self.values[position]):
             return self.wald[:, position]
         if position not in self._known:
-            with single_threaded_blas():
+            with single_threaded_blas(), progress_bar("Profiling"):
                 self._known[position] = self._ways[position]()
         return self._known[position]

@@ -21,6 +21,7 @@ from stanglm.mle.value import LikelihoodValue
 from stanglm.model.labels import SPREAD_EFFECTS, block_names, labelled
 from stanglm.model.model import Model
 from stanglm.model.parameters import Parameters
+from stanglm.notices import progress_bar
 from stanglm.parallel import single_threaded_blas
 
 
@@ -63,7 +64,7 @@ class MLEstimate:
 
 def estimate(model: Model, settings: MLSettings) -> MLEstimate:
     try:
-        with single_threaded_blas():
+        with single_threaded_blas(), progress_bar("Fitting"):
             return _estimate(Design(model), settings)
     except (FloatingPointError, np.linalg.LinAlgError) as error:
         raise EngineError(f"The likelihood could not be computed: {error}. Try a Bayesian fit.") from error

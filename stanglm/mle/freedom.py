@@ -19,7 +19,7 @@ _OFF_THE_BOUNDARY = 0.02
 def satterthwaite(variances: Iterable[Array], drift: Array | None = None) -> Array:
     """From a function's variance at the estimate, and then after a nudge along each axis of the variance parameters.
 
-    `drift` is how far its estimate moves along each axis, where its variance does not allow for that.
+    It is equation (19). `drift` is how far its estimate moves along each axis, where its variance leaves that out.
     """
     variances = iter(variances)
     variance = next(variances)
@@ -40,7 +40,7 @@ def satterthwaite(variances: Iterable[Array], drift: Array | None = None) -> Arr
 def counting_roots(point: LikelihoodValue) -> Array:
     """Lambda, and its nudges along the axes of the expected restricted information, at the rows' present weights.
 
-    That information counts groups, less the coefficients spent on them, even where an SD is estimated as zero.
+    That is equation (20). It counts groups, less the coefficients spent on them, even where an SD is zero.
     """
     design, weights = point.factor.design, point.working.information.weights
     noise = point.working.information.noise**2

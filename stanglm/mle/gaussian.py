@@ -75,6 +75,7 @@ class GaussianLikelihood:
         return self._last[1]
 
     def _solve(self, products: _Products, root: Array, variance: float, beta: Array | None) -> _Solution:
+        """Equations (7) and (8)."""
         factor, right = products.factor(root), self.design.times(root.T, products.totals)
         solved = factor.solve(right)
         schur = products.squares - right.T @ solved
@@ -94,7 +95,7 @@ class GaussianLikelihood:
         return self._solve(self.products(own), root, 1.0, None).beta
 
     def __call__(self, root: Array, own: Array, beta: Array | None = None) -> LikelihoodValue:
-        """Beta takes its best value unless it is given, and so does a log sigma of NaN."""
+        """With the gradient of equation (9). Beta takes its best value unless given, and so does a log sigma of NaN."""
         design, products = self.design, self.products(own)
         best = self._solve(products, root, float(design.own.sigma(own)) ** 2, beta)
         factor, contrast = products.factor(root), np.append(1, -best.beta)

@@ -70,6 +70,7 @@ class HybridLikelihood(LaplaceLikelihood):
         return np.concatenate([np.einsum("pk,pk->p", left[self.first[b]], right[self.second[b]]) for b in blocks])
 
     def __call__(self, root: Array, own: Array, beta: Array) -> LikelihoodValue:
+        """The letters are those of equations (16) and (17)."""
         design, tier, modes = self.design, self.tier, self.modes(root, own, beta)
         u, log_weights = self._nodes(modes)
         rows = modes.rows.in_columns()
@@ -101,11 +102,11 @@ class HybridLikelihood(LaplaceLikelihood):
         self._last_others = here.v
 
         inverse = linalg.cho_solve((lower, True), np.eye(len(lower)))
-        C = self._on_pairs(self._pair_covariances(B, inverse))
-        Cd, diagonal = C @ d, C.diagonal()[:, None]
-        phi = self._group_totals(diagonal * weights - d * Cd)
+        K = self._on_pairs(self._pair_covariances(B, inverse))
+        Kd, diagonal = K @ d, K.diagonal()[:, None]
+        phi = self._group_totals(diagonal * weights - d * Kd)
         for_kernel = p * (1 - (phi - (p * phi).sum(axis=1, keepdims=True)) / 2)
-        for_score, for_weight = p * Cd, -p * diagonal / 2
+        for_score, for_weight = p * Kd, -p * diagonal / 2
 
         def eta_gradient() -> Array:
             return for_kernel * scores - for_score * weights + for_weight * slopes

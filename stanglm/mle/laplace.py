@@ -57,7 +57,7 @@ class LaplaceLikelihood:
     def __call__(self, root: Array, own: Array, beta: Array) -> LikelihoodValue:
         design, modes = self.design, self.modes(root, own, beta)
         factor, integral = modes.factor, self.integral(modes)
-        # The modes move with the parameters, and the weights with the modes.
+        # The modes move with the parameters, and the weights with the modes: equations (11) to (13).
         eta_gradient = integral.weight_gradient * modes.weight_slopes
         modes_gradient = integral.modes_gradient + design.times(root.T, design.Zt @ eta_gradient)
         adjoint = factor.solve(modes_gradient[:, None])[:, 0]
@@ -93,6 +93,7 @@ class LaplaceLikelihood:
         """Forgets whatever was adapted to earlier parameters, before a move to distant ones."""
 
     def integral(self, modes: Modes) -> Integral:
+        """Equation (10)."""
         root_gradient, weight_gradient = modes.factor.log_determinant_gradients(with_weights=True)
         totals = self.design.Zt @ modes.scores
         return Integral(

@@ -2,6 +2,7 @@
 
 With b = Lambda u, the precision of u is A = I + Lambda' Z'WZ Lambda. A group is coupled only to the groups that
 hold it, so each entry of A, and of its factor, is one vector over the groups of the inner of its two columns.
+Equations are those of docs/mathematics.md.
 """
 
 from collections.abc import Sequence
@@ -123,7 +124,7 @@ class Nest:
 
 
 class NestFactor:
-    """A = L D L', for one Lambda or for a trailing axis of them. Solves take dense or sparse right sides."""
+    """A = L D L' by equation (4), for one Lambda or a trailing axis of them. Right sides may be sparse."""
 
     def __init__(self, nest: Nest, cross_products: list[Array], root: Array) -> None:
         self.nest, self.cross_products = nest, cross_products
@@ -186,7 +187,7 @@ class NestFactor:
         return self.pull_back([1 / pivot for pivot in self.pivots])
 
     def pull_back(self, pivot_gradient: list[Array], lower_gradient: Entries | None = None) -> Entries:
-        """Turns a function's gradient in D and L into its symmetric gradient in A."""
+        """Turns a function's gradient in D and L into its symmetric gradient in A: equation (5)."""
         entry_gradient: Entries = [{} for _ in self.pivots]
         for k in reversed(range(len(entry_gradient))):
             diagonal = pivot_gradient[k]
@@ -201,7 +202,7 @@ class NestFactor:
         return entry_gradient
 
     def input_gradients(self, entry_gradient: Entries, with_weights: bool) -> tuple[Array, Array]:
-        """Turns a symmetric gradient in A into gradients in Lambda and, if asked, in the rows' weights."""
+        """Equation (6): from a symmetric gradient in A to those in Lambda and, if asked, in the rows' weights."""
         nest, root = self.nest, self.root[:, :, 0]
         root_gradient, weight_gradient = np.zeros_like(root), np.zeros(len(nest.Z) if with_weights else 0)
         for tier, own, block in zip(nest.tiers, nest.own, self.cross_products):

@@ -1,4 +1,7 @@
-"""The precision of all the effects: the first nest by blocks, and whatever crosses it as one dense matrix."""
+"""The precision of all the effects: the first nest by blocks, and whatever crosses it as one dense matrix.
+
+See "Factorising the precision" in docs/mathematics.md.
+"""
 
 from functools import cached_property
 from typing import Any

@@ -84,6 +84,7 @@ class QuadratureLikelihood(LaplaceLikelihood):
             yield groups, rows, eta_map[rows] @ grid
 
     def conditional(self, modes: Modes) -> Conditional:
+        """Equation (14)."""
         design, nest, factor = self.design, self.nest, modes.factor
         assert isinstance(factor, NestedFactor)
         spread = factor.nested.colour(self._own_node)
@@ -137,6 +138,7 @@ class QuadratureLikelihood(LaplaceLikelihood):
         )
 
     def integral(self, modes: Modes) -> Integral:
+        """Equation (15)."""
         design, nest, conditional = self.design, self.nest, self.conditional(modes)
         assert isinstance(modes.factor, NestedFactor)
         factor, scores = modes.factor.nested, self.derivative_moments(conditional, 0)

@@ -129,7 +129,7 @@ class Coordinates:
             self.block_columns[number, block] = 1
             self.lkj_power[block, block] = lkj_powers(size, prior.correlation.used.named["eta"])
             if prior.is_decov:
-                # On log SDs, decov is tau^shape exp(-tau / scale) prod(share^concentration), with trace = size tau^2.
+                # Equation (21).
                 _, concentration, shape, scale = prior.spreads[0].used.arguments
                 self.sd_power[block] = 2 * concentration
                 self.trace_power[number] = shape / 2 - size * concentration

@@ -1,6 +1,7 @@
 """The pilot fit: the mode and curvature of the posterior with the effects integrated out.
 
-It only chooses the sampler's coordinates. A poor one costs speed, never correctness.
+It only chooses the sampler's coordinates. A poor one costs speed, never correctness. See "The sampler's
+coordinates" in docs/mathematics.md.
 """
 
 from dataclasses import dataclass, replace

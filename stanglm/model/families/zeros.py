@@ -52,7 +52,7 @@ def _mixed(base: Family) -> Family:
 
 
 def _chained(share: Array, growth: Array, inner: Derivatives) -> Derivatives:
-    """Of a function of log P(0) whose slope is `share`, and whose curvature is `share * growth`."""
+    """Of a function of log P(0) whose slope is `share`, and whose curvature is `share * growth`: equation (18)."""
     score, weight, slope = inner
     bend = share * growth * score
     return (
