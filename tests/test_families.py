@@ -15,7 +15,7 @@ from tests.densities import Oracle, of_blocks
 from tests.family_cases import DATA, MODELS, every_model, model_named
 from tests.support import dataset, model_of, program_for, quick_fit, reference
 
-REFERENCE = reference("families")["cases"]
+REFERENCE, BRMS = reference("families")["cases"], reference("brms")["cases"]
 
 
 def words(fit):
@@ -36,6 +36,29 @@ def test_the_fits_of_glmmtmb_ordinal_and_nlme(name):
     spreads = fit.varcorr().set_index(["group", "term"]).estimate
     for row in case["sds"]:
         assert spreads[row["group"], row["term"]] == pytest.approx(row["estimate"], rel=2e-3, abs=1e-3)
+
+
+def sampled(name, **options):
+    case = REFERENCE[name]
+    model = {key: value for key, value in case["options"].items() if key not in ("nagq", "reml")}
+    return quick_fit(case["formula"], dataset(case["data"]), **model, **options)
+
+
+@pytest.mark.parametrize("name", REFERENCE)
+def test_the_default_posterior_passes_its_checks(name):
+    assert sampled(name).converged
+
+
+@pytest.mark.parametrize("name", BRMS)
+def test_brms_gives_the_same_posterior_under_the_same_priors(name):
+    fit, expected = sampled(name, priors=BRMS[name]["priors"]), pd.DataFrame(BRMS[name]["summary"]).T
+    draws, checks = fit.draws(), fit.diagnostics().table
+    assert set(draws) == set(expected.index)
+    assert (
+        (draws.mean() - expected["mean"]).abs() / np.hypot(checks.mcse, expected.mcse_mean.reindex(checks.index))
+    ).max() < 4
+    errors = np.hypot(draws.std() / np.sqrt(checks.ess_tail), expected.mcse_sd.reindex(checks.index))
+    assert ((draws.std() - expected.sd).abs() / errors).max() < 4
 
 
 def scipy_log_density(name, model, own, eta):
@@ -98,6 +121,13 @@ def test_correlated_residuals_have_the_dense_normals_likelihood(terms):
     assert fit.converged
     assert fit.loglik == pytest.approx(stats.multivariate_normal.logpdf(data.y, model.X @ point.beta[:, 0], covariance))
     np.testing.assert_allclose(fit.vcov(), np.linalg.inv(model.X.T @ np.linalg.solve(covariance, model.X)), rtol=1e-6)
+
+
+def test_a_strong_correlation_of_residuals_converges():
+    walk = np.random.default_rng(0).normal(size=600).cumsum()
+    fit = stanglm.fit_ml("y ~ (1 | g) + ar(t, g)", {"y": walk, "t": range(600), "g": np.arange(600) // 12})
+    assert fit.converged
+    assert 0.7 < fit.tidy("family").conf_low[0] < fit.tidy("family").conf_high[0] <= 1
 
 
 @every_model

@@ -176,7 +176,9 @@ class Profiles:
             try:
                 with np.errstate(all="ignore"):
                     self.objective.likelihood.renew()
-                    there, learnt = maximise(given, given(guess), curvature, 1e-5)
+                    there, learnt = maximise(
+                        given, given(guess), curvature, 1e-5, lambda _: len(slopes) > 100 + 10 * len(guess)
+                    )
             except (FloatingPointError, np.linalg.LinAlgError):
                 continue
             if np.isfinite(there.value):

@@ -11,6 +11,7 @@ from stanglm.mle.optimise import Iterate
 
 #: How far along an axis of unit SD a parameter is moved to find a derivative.
 NUDGE = 1e-5
+_STEP, _LONG_STEP = 1e-4, 5e-3
 _LEAST_CURVATURE = 1e-3  # an SE of 30 on a log or logit scale
 
 
@@ -40,14 +41,24 @@ def uncertainty(objective: Objective, at: Iterate, separated: Array) -> Uncertai
     white = kept @ axes_of_inverse(kept.T @ information @ kept, 1e-15)
     units = np.diag(objective.units(at) / 10)
     frame = units if objective.is_profiled else linalg.block_diag(units, white)
-    changes = [at.gradient - objective(at.x + 1e-4 * step).gradient for step in frame.T]
-    curvature = np.reshape(changes, frame.T.shape) @ frame / 1e-4
+    # The gradient in most of `own` comes from differences, so it takes long steps, on both sides.
+    noisy = range(objective.root_size + objective.design.own.is_relative, size)
+    changes = [
+        (objective(at.x - _LONG_STEP * step).gradient - objective(at.x + _LONG_STEP * step).gradient) / (2 * _LONG_STEP)
+        if k in noisy
+        else (at.gradient - objective(at.x + _STEP * step).gradient) / _STEP
+        for k, step in enumerate(frame.T)
+    ]
+    curvature = np.reshape(changes, frame.T.shape) @ frame
+    curvature[:, noisy] = curvature[noisy].T.copy()
     # A step in theta moves the gradient far more than rounding does, so its cross terms are the better ones.
     curvature[size:, :size] = curvature[:size, size:].T
     curvature, own = (curvature + curvature.T) / 2, slice(objective.root_size, size)
     values, vectors = np.linalg.eigh(curvature[own, own] / np.outer(*[units.diagonal()[own]] * 2))
     is_bounded = np.abs(values) > _LEAST_CURVATURE
-    bounded = linalg.block_diag(np.eye(objective.root_size), vectors[:, is_bounded], np.eye(len(curvature) - size))
+    bounded = linalg.block_diag(
+        np.eye(objective.root_size), vectors[:, is_bounded] / units.diagonal()[own, None], np.eye(len(curvature) - size)
+    )
     frame, curvature = frame @ bounded, bounded.T @ curvature @ bounded
     unbounded = vectors[:, ~is_bounded]
     scale = np.sqrt(np.maximum(np.abs(curvature.diagonal()), 1e-7))

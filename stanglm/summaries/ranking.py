@@ -33,5 +33,7 @@ def difference(
     answer = summarise_one(draws, interval) | {"probability": float((draws > 0).mean())}
     if isinstance(result, MLResult):
         gap = np.array([[1.0, -1.0]]) @ group_effects(result, position, place[0], np.array(place[1]), with_fixed=False)
-        answer |= dict(zip(ESTIMATE_COLUMNS, gap.summaries(result, interval)[:, 0]))
+        answer["estimate"] = gap.values[0]
+        if result.estimate.freedom_points.count:  # which a fit from format 1 lacks, and so keeps its simulated interval
+            answer |= dict(zip(ESTIMATE_COLUMNS, gap.summaries(result, interval)[:, 0]))
     return pd.Series(answer, name=f"{first} - {second}")
