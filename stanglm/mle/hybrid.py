@@ -12,17 +12,20 @@ from stanglm.arrays import Array, blocks_of
 from stanglm.mle.design import Design
 from stanglm.mle.laplace import LaplaceLikelihood, Modes
 from stanglm.mle.nest import Tier, rows_matrix
+from stanglm.mle.objective import root_pattern
 from stanglm.mle.quadrature import normal_grid
 from stanglm.mle.value import LikelihoodValue
 from stanglm.model.observations import RowLikelihood
 
 _MOST_OTHER_EFFECTS = 3000
-_MOST_PAIRS = 5_000_000
+#: Pairs of rows that share a small group, times seven nodes a column, times the variance parameters.
+_MOST_WORK = 40_000_000
 
 
 def suits_hybrid(design: Design, tier: Tier) -> bool:
     others = design.effect_count - tier.size * tier.width
-    return 0 < others <= _MOST_OTHER_EFFECTS and (np.bincount(tier.codes) ** 2).sum() <= _MOST_PAIRS
+    work = (np.bincount(tier.codes) ** 2).sum() * 7.0**tier.width * root_pattern(design).sum()
+    return 0 < others <= _MOST_OTHER_EFFECTS and work <= _MOST_WORK
 
 
 @dataclass(frozen=True, eq=False)

@@ -14,6 +14,7 @@ from stanglm.mle.value import LikelihoodValue
 from stanglm.model.observations import RowLikelihood
 
 _SAFE_STEP = 0.3  # in the linear predictor; where the likelihood is concave, Newton cannot overshoot by much within it
+_LONGEST_STEP = 100
 
 
 @dataclass(frozen=True, eq=False)
@@ -135,6 +136,8 @@ class LaplaceLikelihood:
             if not np.isfinite(reach := np.abs(eta_step).max()):
                 break
             if reach > safe_step:
+                share = min(1, _LONGEST_STEP / reach)
+                step, eta_step, reach = step * share, eta_step * share, reach * share
                 here = _penalised(rows, eta, u)
                 while reach > safe_step and not _penalised(rows, eta + eta_step, u + step) >= here:
                     step, eta_step, reach = step / 2, eta_step / 2, reach / 2

@@ -177,7 +177,7 @@ class Profiles:
                 with np.errstate(all="ignore"):
                     self.objective.likelihood.renew()
                     there, learnt = maximise(
-                        given, given(guess), curvature, 1e-5, lambda _: len(slopes) > 100 + 10 * len(guess)
+                        given, given(guess), curvature, 1e-5, lambda _: len(slopes) > 100 + 10 * len(curvature)
                     )
             except (FloatingPointError, np.linalg.LinAlgError):
                 continue

@@ -11,8 +11,8 @@ from stanglm.mle.optimise import Iterate, maximise
 
 #: Groups for each variance parameter, counted by their shares of the rows, past which one maximum dominates.
 _MANY_GROUPS = 20
-#: Rows or effects, times starts, times parameters.
-_MOST_WORK = 400_000
+#: Rows or effects, times starts, times the square of the parameters.
+_MOST_WORK = 1_000_000
 #: Past it, an SD that the coefficients leave no data for gains from rounding alone.
 LARGEST_ROOT = 1e4
 _ROUGH = 1e-4
@@ -76,7 +76,7 @@ def _starts(objective: Objective, best: Iterate) -> Iterator[Array]:
     size = design.effect_count * design.width if is_nested_least_squares else len(design.y)
     # A discrete response's evaluations cost several times as much, and it has further maxima less often.
     wanted = 2 + (6 if objective.is_profiled else 1) * (design.width - 1)
-    count = min(wanted, _MOST_WORK // ((size + 500) * objective.theta_size))
+    count = min(wanted, _MOST_WORK // ((size * len(design.nests) + 500) * objective.theta_size**2))
     random = np.random.default_rng(0)
     for number in range(count):
         if number < 2:
