@@ -147,6 +147,7 @@ def test_a_wide_group_term_converges():
     terms = "a + b + c + d + e + f + h"
     fit = stanglm.fit_ml(f"y ~ {terms} + ({terms} | g)", data.assign(y=random.binomial(1, special.expit(eta))))
     assert (fit.converged, fit.method) == (True, "Laplace")
+    assert "their intervals wait for tidy()" in words(fit)
 
 
 def test_every_linear_function_has_its_degrees_of_freedom():

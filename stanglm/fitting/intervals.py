@@ -18,6 +18,8 @@ _NORMAL_MAD = 1.4826
 class Interval:
     level: float = 0.95
     kind: str = "central"
+    #: Whether to leave out an ML fit's profile intervals if they would take more than a few seconds.
+    is_quick: bool = False
 
     def __post_init__(self) -> None:
         require_fraction("level", self.level)

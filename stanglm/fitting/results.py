@@ -132,6 +132,9 @@ class MLResult:
     def _spread_intervals(self) -> dict[float, SpreadIntervals]:
         return {}
 
+    def spread_intervals(self, level: float) -> SpreadIntervals:
+        return self._spread_intervals.setdefault(level, SpreadIntervals(self.model, self.estimate, Interval(level)))
+
     def freedom(self, variances: Callable[[Spread], Array], X: Array, has_effects: bool) -> Array | float:
         """The degrees of freedom of any linear functions, from their variances and their gradients in beta."""
         if self.model.categories:  # whose thresholds are intercepts, and so rest on the groups
@@ -146,9 +149,7 @@ class MLResult:
     def estimates(self, parts: list[Labelled], interval: Interval) -> list[Columns]:
         """`parts` are whole kinds of effect, in the order of `labelled`."""
         interval.require_central()
-        spreads = self._spread_intervals.setdefault(
-            interval.level, SpreadIntervals(self.model, self.estimate, interval)
-        )
+        spreads = self.spread_intervals(interval.level)
         first_own = sum(len(part.terms) for part in labelled(self.model, self.parameters, "ran_pars"))
         positions = {"ran_pars": count(), "family": count(first_own)}
         mode_errors = (errors for grouping in self.estimate.mode_errors for errors in grouping)
@@ -157,7 +158,9 @@ class MLResult:
             values = part.values[:, 0]
             if part.effect in positions:
                 places = [next(positions[part.effect]) for _ in part.terms]
-                errors, bounds = spreads.reported_errors[places], np.transpose([spreads[place] for place in places])
+                is_left = interval.is_quick and spreads.is_slow
+                errors = spreads.reported_errors[places]
+                bounds = np.transpose([np.full(2, np.nan) if is_left else spreads[place] for place in places])
             else:
                 errors = next(mode_errors) if part.effect == "ran_vals" else self._errors(part)
                 bounds = interval.of_t(values, errors, self._freedom(part))

@@ -1,5 +1,6 @@
 """An ML fit's intervals for its SDs, its correlations and its family's own parameters."""
 
+import math
 from collections.abc import Callable
 from functools import cached_property, partial
 
@@ -18,6 +19,9 @@ from stanglm.parallel import single_threaded_blas
 #: Below this standard error, on the log or atanh scale, Wald's ends are within about 2% of the width of the profile's.
 _WALD_AGREES = 0.06
 _MANY_ROWS = 2000
+#: Intervals, times parameters, times rows and nodes. It is a few seconds' worth.
+_MOST_QUICK_WORK = 3_000_000
+_OVERHEAD_CELLS = 20_000
 
 
 class SpreadIntervals:
@@ -59,9 +63,20 @@ class SpreadIntervals:
             return np.array([-1.0, 1.0])
         return self._profiles.correlation(group, pair)
 
-    def __getitem__(self, position: int) -> Array:
+    def _needs_profile(self, position: int) -> bool:
         agrees = self.errors[position] < _WALD_AGREES and self.model.nobs > _MANY_ROWS
-        if not self.estimate.has_profile or agrees or np.isnan(self.values[position]):
+        return self.estimate.has_profile and not agrees and not np.isnan(self.values[position])
+
+    @cached_property
+    def is_slow(self) -> bool:
+        count, widths = len(self.values), (len(grouping.columns) for grouping in self.model.groups)
+        cells = self.model.nobs * math.prod(nodes**width for nodes, width in zip(self.estimate.nodes, widths))
+        if self.model.family.is_least_squares and len(self.model.groups) < 2:
+            cells = self.model.nobs // 100
+        return sum(map(self._needs_profile, range(count))) * count * (cells + _OVERHEAD_CELLS) > _MOST_QUICK_WORK
+
+    def __getitem__(self, position: int) -> Array:
+        if not self._needs_profile(position):
             return self.wald[:, position]
         if position not in self._known:
             with single_threaded_blas(), progress_bar("Profiling"):

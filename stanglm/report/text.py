@@ -4,7 +4,7 @@ import html
 import math
 import textwrap
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -108,8 +108,21 @@ def _rows(result: Result, table: pd.DataFrame, interval: Interval, is_full: bool
     return [["", *headings(result, columns, interval)], *body]
 
 
+def _brief_notes(result: Result, interval: Interval) -> list[str]:
+    is_slow = not isinstance(result, BayesResult) and result.spread_intervals(interval.level).is_slow
+    return (
+        verdicts(result)
+        + ["Profiling these SDs takes a while, so their intervals wait for tidy() or summary()."] * is_slow
+    )
+
+
 def describe(result: Result, interval: Interval, is_full: bool, effects: Sequence[str] | str = MAIN_EFFECTS) -> Summary:
-    table = tidy(result, effects, interval, with_details=is_full or not isinstance(result, BayesResult))
+    table = tidy(
+        result,
+        effects,
+        replace(interval, is_quick=not is_full),
+        with_details=is_full or not isinstance(result, BayesResult),
+    )
     header, *lines = aligned(_rows(result, table, interval, is_full))
     breaks = np.flatnonzero(table["effect"].to_numpy()[1:] != table["effect"].to_numpy()[:-1]) + 1
     for position in breaks[::-1]:
@@ -118,16 +131,19 @@ def describe(result: Result, interval: Interval, is_full: bool, effects: Sequenc
         textwrap.fill(text, _WIDTH, initial_indent=f" {name + ':':9}", subsequent_indent=" " * 10)
         for name, text in facts(result).items()
     ]
-    notes = [f"\n{textwrap.fill(verdict, _WIDTH)}" for verdict in verdicts(result)]
+    notes = [
+        f"\n{textwrap.fill(verdict, _WIDTH)}"
+        for verdict in (verdicts(result) if is_full else _brief_notes(result, interval))
+    ]
     return Summary("\n".join([title(result), *about, "", header, *lines, *notes]), table)
 
 
 def describe_html(result: Result) -> str:
     """What `describe` says, for a notebook."""
-    table = tidy(result, MAIN_EFFECTS, Interval(), with_details=not isinstance(result, BayesResult))
+    table = tidy(result, MAIN_EFFECTS, Interval(is_quick=True), with_details=not isinstance(result, BayesResult))
     header, *body = _rows(result, table, Interval(), is_full=False)
     about = "<br>".join(f"<b>{name}:</b> {html.escape(text)}" for name, text in facts(result).items())
-    notes = "".join(f"<p>{html.escape(verdict)}</p>" for verdict in verdicts(result))
+    notes = "".join(f"<p>{html.escape(verdict)}</p>" for verdict in _brief_notes(result, Interval()))
     estimates = pd.DataFrame(body, columns=header).to_html(index=False, border=0)
     return (
         f'<div class="tex2jax_ignore mathjax_ignore"><p><b>{title(result)}</b><br>{about}</p>{estimates}{notes}</div>'
