@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 
 import stanglm
 from stanglm.fitting.tasks import Task
+from stanglm.storage.netcdf import FORMAT_VERSION
 from tests.support import EVERYTHING, ROOT, quick_fit, simulated
 
 DATA = simulated()
@@ -83,7 +84,7 @@ def test_each_format_version_still_opens(kind):
     for path in (paths := list((ROOT / "tests/formats").glob(f"*-{kind}.nc"))):
         fit, expected = stanglm.load(path), pd.read_csv(path.with_suffix(".csv"))
         np.testing.assert_allclose([*fit.tidy(EVERYTHING).estimate, *fit.predict().estimate], expected["value"])
-    assert paths
+    assert len(paths) == FORMAT_VERSION
 
 
 def test_files_that_are_not_whole_fits_are_refused(sleep_fb, tmp_path):
