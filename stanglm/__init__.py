@@ -8,7 +8,7 @@ from stanglm.errors import ConvergenceWarning, EngineError, StanglmError
 if TYPE_CHECKING:
     from stanglm.api import BayesFit, MLFit, compare, compare_eb, fit, fit_ml, load, load_dataset, read_table, table
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "BayesFit",
     "ConvergenceWarning",
