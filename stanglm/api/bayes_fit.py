@@ -23,7 +23,6 @@ from stanglm.programs.settings import SamplerSettings
 from stanglm.report.facts import warn_if_unsound
 from stanglm.seeds import new_seed
 from stanglm.summaries import posterior
-from stanglm.summaries.hypothesis import hypothesis
 from stanglm.summaries.prior_table import prior_table
 from stanglm.summaries.variance import bayes_r2
 from stanglm.validation.elpd import Elpd
@@ -87,16 +86,6 @@ class BayesFit(Fit[BayesResult]):
         ['normal(0, 2.5)', 'normal(0, 48.9)']
         """
         return prior_table(self._result.model, self._result.priors)
-
-    def hypothesis(self, statement: str, level: float = 0.95) -> pd.Series:
-        """The posterior probability of a statement, and for a single comparison the difference of its sides.
-
-        Parameters go by their names in `draws`, in back-quotes if they are not plain.
-
-        >>> print(fb.hypothesis("Days > `sd__Days[Subject]`")["probability"].round(1))
-        1.0
-        """
-        return hypothesis(self._result, statement, Interval(level))
 
     def bayes_r2(self, level: float = 0.95) -> pd.Series:
         """The share of variance that the fitted means explain, on the scale of the response.

@@ -16,6 +16,7 @@ from stanglm.mle.search import MLSettings
 from stanglm.model.spec import Spec
 from stanglm.programs.settings import SamplerSettings
 from stanglm.report.facts import warn_if_unsound
+from stanglm.summaries.anova import anova
 from stanglm.summaries.empirical_bayes import conditional_density, eb_table
 
 
@@ -57,6 +58,17 @@ class MLFit(Fit[MLResult]):
     def separated(self) -> tuple[str, ...]:
         """The coefficients that have no finite estimate."""
         return self._result.estimate.separated
+
+    def anova(self, type: int = 3, df: str = "satterthwaite") -> pd.DataFrame:
+        """An F test of each fixed term, whatever its coding. `df` may also be "kenward-roger".
+
+        Type 3 averages over the levels of the factors that a term interacts with, and holds such numbers at zero.
+        Type 2 leaves those interactions out.
+
+        >>> ml.anova()[["statistic", "df_residual"]].round(2).to_numpy().tolist()
+        [[45.85, 17.0]]
+        """
+        return anova(self._result, type, df)
 
     def eb(self, seed: int = 0, engine: str = "cmdstan") -> pd.DataFrame:
         """Empirical Bayes modes with their curvature SEs, and means with their SDs.

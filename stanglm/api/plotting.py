@@ -16,9 +16,12 @@ from stanglm.summaries.posterior import draws_frame
 from stanglm.summaries.tidy import tidy
 
 
-def drawn(draw: Callable[..., None], *arguments: Any) -> Figure:
+def drawn(draw: Callable[..., None], *arguments: Any, ax: Any = None) -> Figure:
     from matplotlib import pyplot
 
+    if ax is not None:
+        draw(ax, *arguments)
+        return ax.figure
     figure = pyplot.figure()
     try:
         draw(figure, *arguments)

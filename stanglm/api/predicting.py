@@ -6,17 +6,22 @@ from typing import Any
 
 import pandas as pd
 
+from stanglm.api.answers import Answers
 from stanglm.api.data import load_table
 from stanglm.executors import Workers
 from stanglm.fitting.intervals import Interval
 from stanglm.fitting.results import Result
 from stanglm.prediction import prediction
+from stanglm.prediction.averages import Population, average
 from stanglm.prediction.conditional_effects import conditional_effects
+from stanglm.prediction.grids import as_names
 from stanglm.prediction.marginal_effects import marginal_effects
+from stanglm.prediction.marginal_means import Method, contrast, marginal_means
 from stanglm.prediction.prediction import Request
 from stanglm.prediction.predictor import Include
 from stanglm.prediction.residuals import residuals
 from stanglm.summaries import ranking
+from stanglm.summaries.hypothesis import hypothesis
 from stanglm.validation.elpd import Elpd
 from stanglm.validation.kfold import kfold
 
@@ -27,6 +32,7 @@ class Predictions:
     maps them to terms, that keep their own effects while the rest are zero or averaged over."""
 
     _result: Result
+    _table: pd.DataFrame
 
     def _new(self, newdata: Any) -> pd.DataFrame | None:
         return None if newdata is None else load_table(newdata, self._result.model.spec)
@@ -93,17 +99,101 @@ class Predictions:
         >>> ml.conditional_effects("Days", at={"Days": [0, 9]})["estimate"].round(1).tolist()
         [251.4, 345.6]
         """
-        return conditional_effects(self._result, predictors, at, Request(groups=groups), Interval(level))
+        table = conditional_effects(self._result, predictors, at, Request(groups=groups), Interval(level))
+        return Answers(table)
+
+    def marginal_means(
+        self,
+        factor: Sequence[str] | str,
+        by: Sequence[str] | str | None = None,
+        at: Mapping[str, Any] | None = None,
+        kind: str = "mean",
+        groups: str = "zero",
+        level: float = 0.95,
+    ) -> pd.DataFrame:
+        """The mean at each level, with equal weight for the other factors' levels and numbers at their means or `at`.
+
+        >>> ml.marginal_means("Days", at={"Days": [0, 9]})["estimate"].round(1).tolist()
+        [251.4, 345.6]
+        """
+        request, interval = Request(kind, groups), Interval(level)
+        return Answers(marginal_means(self._result, as_names(factor), as_names(by), at, request, interval))
+
+    def contrast(
+        self,
+        factor: Sequence[str] | str,
+        by: Sequence[str] | str | None = None,
+        method: Method = "pairwise",
+        adjust: str = "tukey",
+        at: Mapping[str, Any] | None = None,
+        kind: str = "mean",
+        groups: str = "zero",
+        level: float = 0.95,
+        ratio: bool = False,
+    ) -> pd.DataFrame:
+        """Differences of `marginal_means`, each a later level less an earlier one; or a numeric predictor's slopes.
+
+        `method` is "pairwise", "reference", "consecutive", or a dictionary of each contrast's weights. For ML fits,
+        `adjust` is "tukey", "holm", "bonferroni" or "none", and applies within each level of `by`.
+
+        >>> print(ml.contrast("Days").loc[0, "estimate"].round(2))
+        10.47
+        """
+        names, request = (as_names(factor), as_names(by)), Request(kind, groups)
+        return Answers(contrast(self._result, *names, at, method, adjust, ratio, request, Interval(level)))
+
+    def _population(self, newdata: Any, by: Sequence[str] | str | None, weights: Any) -> Population:
+        table = self._table if newdata is None else self._new(newdata)
+        return Population(self._result.model, table, newdata is None, as_names(by), weights)
+
+    def average(
+        self,
+        newdata: Any = None,
+        by: Sequence[str] | str | None = None,
+        weights: Any = None,
+        kind: str = "mean",
+        groups: str = "conditional",
+        level: float = 0.95,
+        *,
+        include: Include = None,
+    ) -> pd.DataFrame:
+        """Predictions averaged over rows, within each level of `by`. `weights` names a column, or gives the numbers.
+
+        >>> ml.average(by="Days")["estimate"].round(1).tolist()[:2]
+        [251.4, 261.9]
+        """
+        population = self._population(newdata, by, weights)
+        return Answers(average(self._result, population, Request(kind, groups, include), Interval(level)))
 
     def marginal_effects(
-        self, predictor: str, values: Sequence[Any] | None = None, groups: str = "marginal", level: float = 0.95
+        self,
+        predictor: str,
+        values: Sequence[Any] | None = None,
+        groups: str = "marginal",
+        level: float = 0.95,
+        *,
+        by: Sequence[str] | str | None = None,
+        newdata: Any = None,
+        weights: Any = None,
+        ratio: bool = False,
     ) -> pd.DataFrame:
-        """The change in the mean, averaged over the fitted rows: per unit, or from the first value to each other.
+        """The change in `average` per unit, or from the first value to each other, as a difference or a `ratio`.
 
         >>> print(ml.marginal_effects("Days", [0, 7]).loc[0, "estimate"].round(1))
         73.3
         """
-        return marginal_effects(self._result, predictor, values, Request(groups=groups), Interval(level))
+        population, request = self._population(newdata, by, weights), Request(groups=groups)
+        return Answers(marginal_effects(self._result, predictor, values, population, ratio, request, Interval(level)))
+
+    def hypothesis(self, statement: str | Sequence[str], level: float = 0.95) -> Any:
+        """A statement's posterior probability, or for ML fits its test, with the difference of its sides.
+
+        Parameters go by their names in `draws`, in back-quotes if they are not plain. A list gives a row for each.
+
+        >>> print(fb.hypothesis("Days > `sd__Days[Subject]`")["probability"].round(1))
+        1.0
+        """
+        return hypothesis(self._result, statement, Interval(level))
 
     def ranks(self, group: str | None = None, term: str | None = None, level: float = 0.95) -> pd.DataFrame:
         """Each group's mean rank, with an interval and its chances of being highest and lowest. Rank 1 is highest.

@@ -7,11 +7,13 @@ from scipy import special
 
 from stanglm.arrays import Array, blocks_of, sorted_quantiles
 from stanglm.errors import StanglmError, require_choice, require_fraction
+from stanglm.model.families.links import IDENTITY, Link
 from stanglm.parallel import thread_map
 
 Columns = dict[str, Array]
 ESTIMATE_COLUMNS = ["estimate", "std_error", "conf_low", "conf_high"]
 _NORMAL_MAD = 1.4826
+_STEP = 1e-4
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,14 @@ class Interval:
     def of_t(self, centres: Array, errors: Array, freedom: Array | float = np.inf) -> Array:
         """(2, rows)"""
         return np.ravel(centres) + np.outer([-1, 1], np.ravel(errors) * special.stdtrit(freedom, (1 + self.level) / 2))
+
+    def on_link(self, link: Link, values: Array, errors: Array, freedom: Array | float) -> Array:
+        """(2, rows), symmetric on the link's scale, so that they stay within its range."""
+        if link is IDENTITY:
+            return self.of_t(values, errors, freedom)
+        centres = link.forward(np.clip(values, 1e-300, link.inverse(np.array(np.inf)) * (1 - 1e-15)))
+        slopes = (link.inverse(centres + _STEP) - link.inverse(centres - _STEP)) / (2 * _STEP)
+        return link.inverse(self.of_t(centres, errors / np.where(slopes, slopes, np.inf), freedom))
 
     def of_sorted(self, ordered: Array) -> Array:
         """(2, rows)"""

@@ -21,7 +21,9 @@ def as_frame(data: Any) -> pd.DataFrame:
         return data.rename(columns=str)
     if type(data).__module__.startswith("polars") and hasattr(data, "get_columns"):
         return pd.DataFrame({series.name: _from_polars(series) for series in data.get_columns()})
-    if isinstance(data, Mapping):
+    if isinstance(data, Mapping) and data and all(map(pd.api.types.is_scalar, data.values())):
+        data = [data]
+    if isinstance(data, Mapping) or (isinstance(data, list) and data and all(isinstance(row, Mapping) for row in data)):
         try:
             return as_frame(pd.DataFrame(data))
         except ValueError as error:

@@ -1,96 +1,65 @@
-"""Slopes and contrasts on the scale of the mean, averaged over the fitted rows."""
+"""Slopes and contrasts on the scale of the mean, averaged over a population's rows."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
-from stanglm.arrays import Array, distinct_rows
-from stanglm.errors import StanglmError
-from stanglm.fitting.intervals import ESTIMATE_COLUMNS, Columns, Interval, summarise_draws
-from stanglm.fitting.results import MLResult, Result
+from stanglm.arrays import Array
+from stanglm.errors import StanglmError, require_choice
+from stanglm.fitting.intervals import ESTIMATE_COLUMNS, Interval
+from stanglm.fitting.results import Result
 from stanglm.model.columns import label_of
-from stanglm.model.rows import Rows
-from stanglm.prediction.conditional_effects import discrete_values
-from stanglm.prediction.estimability import inestimable
-from stanglm.prediction.plug_in import Linearised, PlugIn
+from stanglm.model.model import Model
+from stanglm.prediction.answers import Part, answers, contrasts_part
+from stanglm.prediction.averages import Population
+from stanglm.prediction.grids import discrete_values
+from stanglm.prediction.multiplicity import Adjustment
 from stanglm.prediction.prediction import Request
-from stanglm.prediction.predictor import Predictor, Treatment
+from stanglm.prediction.predictor import Treatment
+from stanglm.prediction.sums import Sums, weighted_sums
 
-_COLUMNS = [*ESTIMATE_COLUMNS, "median"]
 
-
-@dataclass(frozen=True, eq=False)
-class _Scenario:
-    """The fitted rows with one predictor changed, and each row's weight in the average."""
-
-    rows: Rows
-    weights: Array
+def slope_step(model: Model, name: str, values: Array, is_ratio: bool) -> tuple[Array, Array]:
+    """Just below and just above. Steps in proportion keep a positive predictor positive, as log() needs."""
+    if is_ratio:
+        raise StanglmError(f"A ratio needs two values of {name} to compare.")
+    step = 1e-5 * np.minimum(model.frame[name].std(), np.where(values, np.abs(values), np.inf))
+    return values - step * (values != 0), values + step
 
 
 def marginal_effects(
-    result: Result, name: str, values: Sequence[Any] | None, request: Request, interval: Interval
+    result: Result,
+    name: str,
+    values: Sequence[Any] | None,
+    population: Population,
+    is_ratio: bool,
+    request: Request,
+    interval: Interval,
 ) -> pd.DataFrame:
     """From the first of `values` to each other, or per unit."""
-    model, levels = result.model, discrete_values(result.model, name)
+    levels, weights = discrete_values(result.model, name), population.weights
     values = levels if values is None else list(values)
-    scale: Array | float = 1.0
     if values is None:
-        # Steps in proportion keep a positive predictor positive, as log() needs.
-        column = model.frame[name].astype(float)
-        step = 1e-5 * np.minimum(column.std(), column.abs().mask(column == 0, np.inf))
-        values, contrasts = [column - step * (column != 0), column + step], ["per unit"]
-        scale = 1 / (values[1] - values[0]).to_numpy()
+        require_choice("column", name, list(population.table.columns))
+        values, names = slope_step(result.model, name, population.table[name].to_numpy(float), is_ratio), ["per unit"]
+        weights = weights @ sparse.diags_array(1 / (values[1] - values[0]))
     elif len(values) < 2:
         raise StanglmError(f"A contrast needs at least two values of {name}.")
     else:
-        contrasts = [f"{label_of(value)} - {label_of(values[0])}" for value in values[1:]]
+        names = [f"{label_of(value)} {'/' if is_ratio else '-'} {label_of(values[0])}" for value in values[1:]]
+    cells = population.labels.rename(columns={"term": "term_", "contrast": "contrast_"})
+    labels = pd.DataFrame({"term": name, "contrast": names}).merge(cells, how="cross") if cells.shape[1] else None
+    from_first = np.column_stack([-np.ones(len(names)), np.eye(len(names))])
+    differences = sparse.csr_array(sparse.kron(from_first, sparse.eye_array(len(cells))))
 
-    excesses: list[Array] = []
+    def part(treatment: Treatment) -> Part:
+        scenarios = (population.rows(request, **{name: value}) for value in values)
+        sums = Sums.stacked([weighted_sums(result, rows, treatment, request, weights) for rows in scenarios])
+        columns, excess = contrasts_part(result, sums, differences, Adjustment("none", 1), interval, is_ratio)
+        first = {key: columns[key] for key in ESTIMATE_COLUMNS} | {"median": columns["estimate"]}
+        return first | columns, excess
 
-    def scenario(value: Any) -> _Scenario:
-        frame = model.frame.copy()
-        frame[name] = value
-        rows, weights = request.rows(model, frame)[0], model.counts / model.counts.sum() * scale
-        # Off the identity link, one row's excess cannot cancel another's.
-        excesses.append(weights @ (rows.excess if model.family.has_linear_mean else np.abs(rows.excess)))
-        return _Scenario(rows, weights)
-
-    def effects(treatment: Treatment) -> Columns:
-        excesses.clear()
-        if isinstance(result, MLResult):
-            return _by_delta_method(result, treatment, map(scenario, values), interval)
-        base, *others = (_average_by_draw(result, treatment, scenario(value)) for value in values)
-        return summarise_draws(np.array(others) - base, interval)
-
-    parts = [effects(treatment) for treatment in request.by_category(model, request.rows(model, None)[1])]
-    first, rest = excesses[0], np.array(excesses[1:])
-    is_blank = inestimable(model, rest - first if model.family.has_linear_mean else rest + first, "effect")
-    shown = {key: np.where(is_blank, np.nan, [part[key] for part in parts]).T.ravel() for key in _COLUMNS}
-    labels = {"category": list(model.categories) * len(contrasts)} if model.categories else {}
-    return pd.DataFrame({"term": name, "contrast": np.repeat(contrasts, len(parts))} | labels | shown)
-
-
-def _by_delta_method(
-    result: MLResult, treatment: Treatment, scenarios: Iterable[_Scenario], interval: Interval
-) -> Columns:
-    averages = Linearised.stacked([s.weights[None] @ PlugIn(result, s.rows, treatment).means() for s in scenarios])
-    count = len(averages.values) - 1
-    summaries = (np.column_stack([-np.ones(count), np.eye(count)]) @ averages).summaries(result, interval)
-    return dict(zip(_COLUMNS, [*summaries, summaries[0]]))
-
-
-def _average_by_draw(result: Result, treatment: Treatment, scenario: _Scenario) -> Array:
-    """Rows that are alike are predicted once."""
-    rows = scenario.rows
-    group_columns = [part for group in rows.groups for part in (group.Z, group.codes) if part is not None]
-    scales = [] if rows.observations.scale is None else [rows.observations.scale]
-    examples, kinds = distinct_rows(
-        np.column_stack([rows.X, rows.offset, *group_columns, *rows.observations.predictors.values(), *scales])
-    )
-    weights = np.bincount(kinds, scenario.weights)
-    predictor = Predictor(result.model, result.draws, rows, treatment, result.seed)
-    sums = predictor.map(lambda block: weights[block] @ predictor.mean(examples[block]), len(examples), least=64)
-    return np.sum(sums, axis=0)
+    return answers(result, request, pd.DataFrame({"term": name, "contrast": names}) if labels is None else labels, part)

@@ -32,7 +32,7 @@ class Linearised:
     #: Along the axes of the estimate's `nudged`, with beta held.
     theta_gradient: Array
 
-    def __rmatmul__(self, weights: Array) -> "Linearised":
+    def __rmatmul__(self, weights: Array | sparse.sparray) -> "Linearised":
         effects = sparse.csr_array(weights) @ self.effects_gradient
         return Linearised(weights @ self.values, weights @ self.beta_gradient, effects, weights @ self.theta_gradient)
 
@@ -122,10 +122,7 @@ class PlugIn:
         """It leaves out a new group's effects, which are too wide for the delta method."""
         means = self.means()
         errors, freedom = np.sqrt(means.variances(self.result)), means.freedom(self.result)
-        centres = link.forward(np.clip(means.values, 1e-300, link.inverse(np.array(np.inf)) * (1 - 1e-15)))
-        slopes = (link.inverse(centres + _STEP) - link.inverse(centres - _STEP)) / (2 * _STEP)
-        bounds = interval.of_t(centres, errors / np.where(slopes, slopes, np.inf), freedom)
-        return np.vstack([means.values, errors, link.inverse(bounds)])
+        return np.vstack([means.values, errors, interval.on_link(link, means.values, errors, freedom)])
 
     def _spread(self, linear: Linearised) -> tuple[Array, Array | float]:
         """Standard errors, with any new group's effects, and their degrees of freedom."""

@@ -54,7 +54,7 @@ class Request:
         return result.seed if self.seed is None else self.seed
 
 
-def _new_groups(model: Model, rows: Rows) -> dict[str, int]:
+def announce_new_groups(model: Model, rows: Rows) -> dict[str, int]:
     counts = {grouping.name: len(part.new_keys) for grouping, part in zip(model.groups, rows.groups) if part.new_keys}
     for name, count in counts.items():
         notify(f"Predicting for {counted(count, 'new group')} of {name}, with effects drawn from the population.")
@@ -72,7 +72,7 @@ def predict(result: Result, table: pd.DataFrame | None, request: Request, interv
     )
     if len(parts) > 1:
         predictions.insert(0, "category", list(result.model.categories) * len(rows.index))
-    predictions.attrs["new_groups"] = _new_groups(result.model, rows)
+    predictions.attrs["new_groups"] = announce_new_groups(result.model, rows)
     predictions.attrs["not_estimable"] = int(is_blank.sum())
     return predictions
 
@@ -121,7 +121,7 @@ def prediction_draws(result: Result, table: pd.DataFrame | None, request: Reques
 
     predictor.map(fill)
     values[places[inestimable(result.model, rows.excess, "prediction")]] = np.nan
-    _new_groups(result.model, rows)
+    announce_new_groups(result.model, rows)
     columns = rows.index
     if len(treatments) > 1:
         columns = pd.MultiIndex.from_product(

@@ -6,14 +6,18 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
+from stanglm.fitting.intervals import ESTIMATE_COLUMNS
+from stanglm.model import limits
 from stanglm.report.plots.style import BLUE, COLOURS, GREY, INK, panels, text, title
 
-_MOST_LABELS = 45
+_MOST_LABELS = 100
+_MOST_ROWS = 300
 
 
-def _forest(panel: Any, table: pd.DataFrame, labels: list[str]) -> None:
+def _forest(panel: Any, table: pd.DataFrame, labels: list[str], null: float | None = 0) -> None:
     places = np.arange(len(table))[::-1]
-    panel.axvline(0, color=GREY, linewidth=0.8)
+    if null is not None:
+        panel.axvline(null, color=GREY, linewidth=0.8)
     panel.hlines(places, table["conf_low"], table["conf_high"], color=BLUE, linewidth=1.3)
     panel.plot(table["estimate"], places, "o", color=BLUE, markersize=4)
     panel.set_yticks(places, [text(label) for label in labels])
@@ -24,6 +28,21 @@ def intervals(figure: Figure, table: pd.DataFrame, level: float) -> None:
     (panel,) = panels(figure, 1, width=6, height=0.9 + 0.24 * len(table))
     _forest(panel, table, [f"{g}: {t}" if isinstance(g, str) else t for g, t in zip(table["group"], table["term"])])
     panel.set_xlabel(f"Estimate and {level:.0%} interval")
+
+
+def answers(figure: Figure, table: pd.DataFrame) -> None:
+    """Curves along a first label with many numbers, and otherwise a line for each row."""
+    labels = table.iloc[:, : table.columns.get_loc("estimate")]
+    varying = [name for name in labels if labels[name].nunique() > 1] or list(labels)[:2]
+    if len(varying) in (1, 2) and labels[varying[0]].dtype.kind == "f" and labels[varying[0]].nunique() > 12:
+        conditional_effects(figure, table[[*varying, *ESTIMATE_COLUMNS]], len(varying), False, "Estimate")
+        return
+    limits.check("rows for one figure", len(table), _MOST_ROWS)
+    (panel,) = panels(figure, 1, width=6, height=0.9 + 0.24 * len(table))
+    null = float(table["contrast"].astype(str).str.contains(" / ").all()) if "contrast" in labels else None
+    shown = labels[varying].map(lambda value: f"{value:.4g}" if isinstance(value, float) else str(value))
+    _forest(panel, table, [", ".join(row) for row in shown.to_numpy()], null)
+    panel.set(xlabel="Estimate and interval", ylabel=text(", ".join(varying)))
 
 
 def caterpillar(figure: Figure, table: pd.DataFrame, level: float) -> None:
@@ -67,11 +86,12 @@ def conditional_effects(figure: Figure, table: pd.DataFrame, count: int, is_disc
     panel.set(xlabel=text(first), ylabel=text(outcome, 50))
     if count == 2:
         labels = [text(f"{value:.3g}" if isinstance(value, float) else value) for value, _ in parts]
+        is_own = isinstance(figure, Figure)
         figure.legend(
             handles,
             labels,
             title=text(table.columns[1]),
-            loc="outside right upper",
+            loc="outside right upper" if is_own else "best",
             frameon=False,
             fontsize=8,
             title_fontsize=8,

@@ -12,6 +12,7 @@ from stanglm.fitting.results import MLResult, Result
 from stanglm.model.lookup import find_column, find_grouping, find_level
 from stanglm.model.rows import fitted_rows
 from stanglm.prediction import conditional_effects as effects
+from stanglm.prediction.grids import discrete_values
 from stanglm.prediction.prediction import Request, prediction_draws
 from stanglm.prediction.predictor import Predictor, Treatment
 from stanglm.report.plots import checks, empirical_bayes, estimates
@@ -84,5 +85,5 @@ def conditional_effects(
         outcome = f"Mean {response}"
     else:
         outcome = f"Probability of {response} = {model.success}" if model.success else "Probability of success"
-    is_discrete = effects.discrete_values(model, names[0]) is not None
+    is_discrete = discrete_values(model, names[0]) is not None
     estimates.conditional_effects(figure, table, len(names) + bool(model.categories), is_discrete, outcome)

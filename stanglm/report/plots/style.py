@@ -5,10 +5,12 @@ import textwrap
 from typing import Any
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from scipy import ndimage
 
 from stanglm.arrays import Array
+from stanglm.errors import StanglmError
 
 # Okabe and Ito's colours, which stay distinct under colour blindness.
 BLUE, ORANGE, GREEN, PINK, GREY, INK = "#0072B2", "#D55E00", "#009E73", "#CC79A7", "#9A9A9A", "#222222"
@@ -20,7 +22,11 @@ def text(label: object, width: int = 40) -> str:
     return textwrap.fill(str(label), width, max_lines=3).replace("$", r"\$")
 
 
-def panels(figure: Figure, count: int, columns: int = 3, width: float = 3.2, height: float = 2.4) -> list[Any]:
+def panels(figure: Figure | Axes, count: int, columns: int = 3, width: float = 3.2, height: float = 2.4) -> list[Any]:
+    if isinstance(figure, Axes):  # the user's own, which keep their size and style
+        if count > 1:
+            raise StanglmError(f"This plot has {count} panels, and `ax` holds one. Choose one term or parameter.")
+        return [figure]
     columns = min(columns, count)
     rows = math.ceil(count / columns)
     figure.set_layout_engine("constrained")

@@ -1,0 +1,75 @@
+"""Weighted sums as tables: their labels, and then their estimates."""
+
+from collections.abc import Callable
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from stanglm.arrays import Array, blocks_of
+from stanglm.fitting.intervals import Columns, Interval
+from stanglm.fitting.results import Result
+from stanglm.model.families.links import IDENTITY
+from stanglm.prediction.estimability import inestimable
+from stanglm.prediction.multiplicity import Adjustment
+from stanglm.prediction.plug_in import Linearised
+from stanglm.prediction.prediction import Request
+from stanglm.prediction.predictor import Treatment
+from stanglm.prediction.sums import Sums
+
+#: Estimates, and the excess of each.
+Part = tuple[Columns, Array]
+
+
+def answers(
+    result: Result, request: Request, labels: pd.DataFrame, part_of: Callable[[Treatment], Part]
+) -> pd.DataFrame:
+    """An ordinal response gets a row for each category."""
+    model = result.model
+    treatments = request.by_category(model, Treatment.of(model, request.groups, request.include))
+    parts, excesses = zip(*map(part_of, treatments))
+    is_blank = inestimable(model, excesses[0], "estimate")
+    columns = {name: np.where(is_blank, np.nan, [part[name] for part in parts]).T.ravel() for name in parts[0]}
+    labels = labels.rename(columns={name: f"{name}_" for name in [*columns, *["category"] * (len(parts) > 1)]})
+    table = labels.iloc[np.arange(len(labels)).repeat(len(parts))].reset_index(drop=True)
+    if len(parts) > 1:
+        table["category"] = list(model.categories) * len(labels)
+    return table.assign(**columns)
+
+
+def means_part(result: Result, request: Request, sums: Sums, interval: Interval) -> Part:
+    """Their intervals stay within the range of the mean."""
+    family = result.model.family
+    link = IDENTITY if request.kind == "linear" else family.mean_link or family.link
+    columns = sums.estimates(result, interval, link)
+    columns.pop("probability", None)
+    return columns, sums.excess
+
+
+def contrasts_part(
+    result: Result, sums: Sums, weights: sparse.csr_array, adjustment: Adjustment, interval: Interval, is_ratio: bool
+) -> Part:
+    """A posterior needs no adjustment, and gives the probability of a positive difference instead of a test."""
+    sums = sums.logs() if is_ratio else sums
+    if not isinstance(sums.values, Linearised):
+        pieces, excesses = [], []
+        for block in blocks_of(weights.shape[0], sums.values.shape[1], 2**22):
+            some = sums.combined(weights[block])
+            shown = Sums(np.exp(np.asarray(some.values)), some.excess, False) if is_ratio else some
+            pieces.append(
+                shown.estimates(result, interval) | {"probability": (np.asarray(some.values) > 0).mean(axis=1)}
+            )
+            excesses.append(some.excess)
+        return {name: np.concatenate([piece[name] for piece in pieces]) for name in pieces[0]}, np.vstack(excesses)
+    contrasts = sums.combined(weights)
+    columns = contrasts.estimates(result, interval)
+    values, errors, freedom = (columns[name] for name in ("estimate", "std_error", "df"))
+    reach = errors * adjustment.reach(interval.level, freedom)
+    with np.errstate(invalid="ignore"):  # a contrast that the model fixes at zero has no test
+        statistics = values / errors
+    columns |= {"conf_low": values - reach, "conf_high": values + reach, "statistic": statistics}
+    columns["p_value"] = adjustment.p_values(statistics, freedom)
+    if is_ratio:
+        columns |= {name: np.exp(columns[name]) for name in ("estimate", "conf_low", "conf_high")}
+        columns["std_error"] = errors * columns["estimate"]
+    return columns, contrasts.excess
