@@ -6,6 +6,7 @@ import numpy as np
 from scipy import linalg
 
 from stanglm.arrays import Array
+from stanglm.mle.design import Design
 from stanglm.mle.objective import Objective
 from stanglm.mle.optimise import Iterate, maximise
 
@@ -15,6 +16,8 @@ _MANY_GROUPS = 20
 _MOST_WORK = 1_000_000
 #: Past it, an SD that the coefficients leave no data for gains from rounding alone.
 LARGEST_ROOT = 1e4
+#: Huge counts make a narrow ridge. From this far off it, beta must move first, or the SDs slide back.
+_FAR_BELOW = 1000
 _ROUGH = 1e-4
 _SAME_PLACE = 0.03
 
@@ -30,6 +33,9 @@ def highest_maximum(objective: Objective, best: Iterate, curvature: Array) -> tu
         try:
             with np.errstate(all="ignore"):
                 start = objective(objective.with_root(known[0].x, root))
+                if start.value < best.value - _FAR_BELOW and not objective.is_profiled:
+                    step = np.linalg.solve(start.point.beta_information(), start.point.beta_gradient)
+                    start = objective(start.x + np.append(np.zeros(objective.theta_size), step))
                 end, learnt = maximise(
                     objective, start, _first_curvature(objective, start, curvature), _ROUGH, is_known
                 )
@@ -67,6 +73,7 @@ def _starts(objective: Objective, best: Iterate) -> Iterator[Array]:
     is_on_boundary = (np.abs(root.diagonal()) < 0.02 * units).any()
     if is_on_boundary:  # where the gradient in Lambda is zero whether or not the likelihood rises
         yield np.linalg.cholesky(root @ root.T + np.diag((0.3 * units) ** 2))
+        yield from _perfectly_correlated(design, root, 0.02 * units)
     groups = min(len(design.y) ** 2 / (np.bincount(tier.codes) ** 2).sum() for tier in design.tiers)
     if groups > _MANY_GROUPS * objective.root_size and not is_on_boundary:
         return
@@ -85,6 +92,19 @@ def _starts(objective: Objective, best: Iterate) -> Iterator[Array]:
             sds = units * 10 ** random.uniform(-1.5, 1, design.width)
             rows = objective.pattern * random.standard_normal(root.shape)
             yield rows * (sds / np.linalg.norm(rows, axis=1))[:, None]
+
+
+def _perfectly_correlated(design: Design, root: Array, small: Array) -> Iterator[Array]:
+    """An SD of zero may gain by growing in step with a later effect, and not by growing on its own."""
+    for block in design.blocks:
+        for k in range(block.start, block.stop - 1):
+            if np.linalg.norm(root[k]) < small[k]:
+                turned, later = root.copy(), slice(k + 1, block.stop)
+                turned[later, k : block.stop - 1] = np.linalg.qr(root[later, k : block.stop].T, mode="r").T
+                turned[later, block.stop - 1] = 0
+                for sign in (1, -1):
+                    turned[k, k] = sign * small[k]
+                    yield turned.copy()
 
 
 def _is_balanced_least_squares(objective: Objective) -> bool:
