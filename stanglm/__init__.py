@@ -6,7 +6,21 @@ from typing import TYPE_CHECKING, Any
 from stanglm.errors import ConvergenceWarning, EngineError, StanglmError
 
 if TYPE_CHECKING:
-    from stanglm.api import BayesFit, MLFit, compare, compare_eb, fit, fit_ml, load, load_dataset, read_table, table
+    from stanglm.api import (
+        BayesFit,
+        MLFit,
+        compare,
+        compare_eb,
+        fit,
+        fit_ml,
+        load,
+        load_dataset,
+        pool,
+        power,
+        read_table,
+        simulate,
+        table,
+    )
 
 __version__ = "0.2.0"
 __all__ = [
@@ -21,7 +35,10 @@ __all__ = [
     "fit_ml",
     "load",
     "load_dataset",
+    "pool",
+    "power",
     "read_table",
+    "simulate",
     "table",
 ]
 

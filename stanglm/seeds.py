@@ -19,6 +19,7 @@ class Stream(IntEnum):
     RESPONSES = 5
     FOLDS = 6
     SERIES = 7
+    SIMULATIONS = 8
 
 
 def generator(seed: int, stream: Stream, *part: int) -> np.random.Generator:

@@ -1,14 +1,17 @@
 """What both kinds of fit offer."""
 
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Executor
 from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
 
 import pandas as pd
 
 from stanglm.api.arguments import refuse_unknown_arguments
 from stanglm.api.outputs import report_page
+from stanglm.api.planning import response_column
 from stanglm.api.predicting import Predictions
 from stanglm.errors import StanglmError
+from stanglm.executors import Workers
 from stanglm.files import StrPath, write_whole
 from stanglm.fitting.intervals import ESTIMATE_COLUMNS, Interval
 from stanglm.fitting.results import BayesResult, MLResult
@@ -17,6 +20,7 @@ from stanglm.model.updating import updated_formula
 from stanglm.report.text import Summary, describe, describe_html
 from stanglm.storage.netcdf import save_result
 from stanglm.summaries import variance
+from stanglm.summaries.likelihood_intervals import KINDS, with_intervals
 from stanglm.summaries.tidy import effects_matrix, exponentiated, group_coefficients, tidy
 
 if TYPE_CHECKING:
@@ -80,19 +84,33 @@ class Fit(Predictions, Generic[Kind]):
         level: float = 0.95,
         interval: str = "central",
         exponentiate: bool = False,
+        *,
+        runs: int = 500,
+        seed: int = 0,
+        workers: int | None = None,
+        scheduler: str | None = None,
+        executor: Executor | None = None,
     ) -> pd.DataFrame:
         """One row for each parameter among `effects`: "fixed", "ran_pars" (SDs and correlations), "ran_vals" (group
         effects), "family" (its own parameters), "threshold", "dispersion", "zero_inflation" and "hurdle".
 
-        `exponentiate` turns fixed and group effects into odds, hazard or rate ratios.
+        `exponentiate` turns fixed and group effects into odds, hazard or rate ratios. For ML fits, `interval` may be
+        "profile", or "bootstrap", which refits `runs` simulated data sets on the workers that `kfold` takes.
 
         >>> ml.tidy("ran_pars")["term"].tolist()
         ['sd__(Intercept)', 'sd__Days', 'cor__(Intercept).Days', 'sd__Observation']
         """
-        table = tidy(self._result, effects, Interval(level, interval))
+        if interval in KINDS:
+            table = with_intervals(
+                self._result, effects, level, interval, runs, seed, Workers(workers, scheduler, executor)
+            )
+        else:
+            table = tidy(self._result, effects, Interval(level, interval))
         return exponentiated(table, self._result.model) if exponentiate else table
 
     def _estimates(self, effect: str, level: float, interval: str) -> pd.DataFrame:
+        if interval in KINDS:
+            return self.tidy(effect, level, interval)
         return tidy(self._result, effect, Interval(level, interval), with_details=False)
 
     def fixef(self, level: float = 0.95, interval: str = "central") -> pd.DataFrame:
@@ -188,6 +206,18 @@ class Fit(Predictions, Generic[Kind]):
         0.48
         """
         return variance.implied_correlation(self._result, level, group)
+
+    def simulate(self, seed: int | None = None) -> pd.DataFrame:
+        """The data with a new response, drawn at the estimates with new group effects.
+
+        A response that is an expression, such as log(y), gets a column of that name. Successes are counted.
+
+        >>> ml.simulate(seed=1).shape
+        (180, 3)
+        """
+        model = self._result.model
+        response = response_column(model, self._result.parameters.mean(), seed)
+        return self._table.assign(**{model.formula.response.label: response.array})
 
     @property
     def plot(self) -> "Plots":

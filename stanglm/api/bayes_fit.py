@@ -23,6 +23,7 @@ from stanglm.programs.settings import SamplerSettings
 from stanglm.report.facts import warn_if_unsound
 from stanglm.seeds import new_seed
 from stanglm.summaries import posterior
+from stanglm.summaries.arviz_groups import log_likelihoods, new_responses
 from stanglm.summaries.prior_table import prior_table
 from stanglm.summaries.variance import bayes_r2
 from stanglm.validation.elpd import Elpd
@@ -57,13 +58,39 @@ class BayesFit(Fit[BayesResult]):
         """
         return posterior.draws_frame(self._result, names, pattern)
 
-    def to_arviz(self) -> Any:
-        """The draws as an ArviZ DataTree.
+    def to_arviz(
+        self, log_likelihood: bool = False, posterior_predictive: bool = False, log_prior: bool = False
+    ) -> Any:
+        """The draws as an ArviZ DataTree, with those of its other groups that are asked for.
 
         >>> list(fb.to_arviz().posterior.data_vars)
         ['b', 'sd_Subject', 'cor_Subject', 'r_Subject', 'sigma']
         """
-        return posterior.to_datatree(self._result)
+        result, groups = self._result, {}
+        if log_likelihood:
+            groups["log_likelihood"] = {"y": log_likelihoods(result)}
+        if posterior_predictive:
+            groups["posterior_predictive"] = {"y": new_responses(result)}
+        if log_prior:
+            from stanglm.programs.prior_density import log_priors  # scipy.stats is slow to import
+
+            densities = log_priors(result.model, result.priors, result.parameters)
+            groups["log_prior"] = {f"prior_{name}": values for name, values in densities.items()}
+        return posterior.to_datatree(result, groups)
+
+    def prior_sensitivity(self) -> pd.DataFrame:
+        """How far each parameter moves when the priors, or the likelihood, are raised to a slightly other power.
+
+        A `prior` over 0.05 matters. If `likelihood` is over 0.05 too, the two conflict; if not, the data say little.
+
+        >>> list(fb.prior_sensitivity())
+        ['prior', 'likelihood', 'diagnosis']
+        """
+        from arviz_stats import psense_summary  # slow to import
+
+        tree = self.to_arviz(log_likelihood=True, log_prior=True)
+        tree["posterior"] = self.draws().to_xarray()
+        return psense_summary(tree)
 
     def diagnostics(self, effects: Sequence[str] | str = MAIN_EFFECTS) -> Diagnostics:
         """R-hat, effective sizes, Monte Carlo errors and the sampler's own checks, with a verdict.

@@ -1,7 +1,7 @@
 """Fits beside each other."""
 
 import html
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import pandas as pd
@@ -16,6 +16,7 @@ from stanglm.report.publication import publication_table
 from stanglm.report.table import Table
 from stanglm.report.text import describe_eb
 from stanglm.summaries.empirical_bayes import comparison_table
+from stanglm.summaries.pooling import pooled
 from stanglm.validation.comparison import likelihood_ratio_tests, require_same_rows
 from stanglm.validation.elpd import Elpd, elpd_differences
 
@@ -102,6 +103,17 @@ def compare(*fits: Any, group: str | None = None, **named: Any) -> pd.DataFrame:
     if group is not None:
         raise StanglmError("group applies to Bayesian fits. For ML fits, compare their kfold(group=...).")
     return likelihood_ratio_tests({name: fit._result for name, fit in by_name.items()})
+
+
+def pool(fits: Sequence[Fit[Any]], level: float = 0.95) -> pd.DataFrame:
+    """`tidy` for fits of one model to multiply imputed data: from their mixed draws, or by Rubin's rules.
+
+    >>> print(stanglm.pool([ml, ml]).loc[1, "std_error"].round(2))
+    1.55
+    """
+    if not isinstance(fits, list | tuple) or not fits or not all(isinstance(fit, Fit) for fit in fits):
+        raise StanglmError("pool takes a list of fits, one for each imputed data set.")
+    return pooled([fit._result for fit in fits], Interval(level))
 
 
 def table(*fits: Any, exponentiate: bool | None = None, level: float = 0.95, digits: int = 2, **named: Any) -> Table:

@@ -27,8 +27,8 @@ _OVERHEAD_CELLS = 20_000
 class SpreadIntervals:
     """In the order of `labelled`. Each is profiled when it is first asked for."""
 
-    def __init__(self, model: Model, estimate: MLEstimate, interval: Interval) -> None:
-        self.model, self.estimate, self.interval = model, estimate, interval
+    def __init__(self, model: Model, estimate: MLEstimate, interval: Interval, allows_wald: bool = True) -> None:
+        self.model, self.estimate, self.interval, self.allows_wald = model, estimate, interval, allows_wald
         parts = labelled(model, estimate.parameters, SPREAD_EFFECTS)
         self.values = np.concatenate([[], *(part.values[:, 0] for part in parts)])
         self.is_positive = np.array(
@@ -64,7 +64,7 @@ class SpreadIntervals:
         return self._profiles.correlation(group, pair)
 
     def _needs_profile(self, position: int) -> bool:
-        agrees = self.errors[position] < _WALD_AGREES and self.model.nobs > _MANY_ROWS
+        agrees = self.allows_wald and self.errors[position] < _WALD_AGREES and self.model.nobs > _MANY_ROWS
         return self.estimate.has_profile and not agrees and not np.isnan(self.values[position])
 
     @cached_property

@@ -32,11 +32,13 @@ class Objective:
     are needed, and none can trap the search.
     """
 
-    def __init__(self, likelihood: Likelihood, frees_sigma: bool = False, pattern: Array | None = None) -> None:
+    def __init__(
+        self, likelihood: Likelihood, frees_sigma: bool = False, pattern: Array | None = None, frees_beta: bool = False
+    ) -> None:
         self.likelihood, self.design = likelihood, likelihood.design
         self.pattern = root_pattern(self.design) if pattern is None else pattern
         self.root_size = int(self.pattern.sum())
-        self.is_profiled = isinstance(likelihood, GaussianLikelihood)
+        self.is_profiled = isinstance(likelihood, GaussianLikelihood) and not frees_beta
         #: How many of `own` are left out of x.
         self.given = int(self.design.own.is_relative and not frees_sigma)
         self.theta_size = self.root_size + self.design.own.size - self.given
@@ -48,7 +50,7 @@ class Objective:
 
     def __call__(self, x: Array) -> Iterate:
         root, own = self.root(x), np.append([np.nan] * self.given, x[self.root_size : self.theta_size])
-        if isinstance(self.likelihood, GaussianLikelihood):
+        if isinstance(self.likelihood, GaussianLikelihood) and self.is_profiled:
             return self.iterate(self.likelihood(root, own))
         return self.iterate(self.likelihood(root, own, x[self.theta_size :]))
 

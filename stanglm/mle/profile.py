@@ -1,4 +1,4 @@
-"""Profile-likelihood intervals for SDs and correlations. See "Profile intervals" in docs/mathematics.md."""
+"""Profile-likelihood intervals. See "Profile intervals" in docs/mathematics.md."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -14,6 +14,7 @@ from stanglm.mle.objective import Objective, root_pattern
 from stanglm.mle.optimise import Iterate, curvature_at, maximise, positive_definite
 from stanglm.mle.search import likelihood_of
 from stanglm.model.families.links import LOG
+from stanglm.model.parameters import Parameters
 
 _COMPLEX_STEP = 1e-30
 _LARGEST_ATANH = 12.0
@@ -34,14 +35,40 @@ class Chart:
 
 
 class Profiles:
-    def __init__(self, design: Design, estimate: MLEstimate, level: float) -> None:
+    def __init__(self, design: Design, estimate: MLEstimate, level: float, frees_beta: bool = False) -> None:
         self.design, self.reach = design, float(special.ndtri((1 + level) / 2))
         likelihood = likelihood_of(design, estimate.method, estimate.nodes_by_tier(design))
-        self.objective = Objective(likelihood, frees_sigma=True, pattern=root_pattern(design, is_triangular=False))
+        self.objective = Objective(likelihood, True, root_pattern(design, is_triangular=False), frees_beta)
         point = estimate.parameters
         self.root, self.triangle = design.root_of(point)[:, :, 0], root_pattern(design)
         self.own = design.own_of(point)[:, 0]
         self.beta = design.beta_of(point)[: 0 if self.objective.is_profiled else None, 0]
+
+    def linear(self, values_of: Callable[[Parameters], Array], row: int) -> Array:
+        """Of one row of a function that is linear in the own parameters and beta, which must be free."""
+        size, blocks = self.triangle.sum(), self.design.own.blocks
+        # A threshold is linear in the gaps, and not in their logs.
+        is_gap = np.concatenate(
+            [np.zeros(size, dtype=bool), *(b.is_gap for b in blocks), np.zeros(len(self.beta), bool)]
+        )
+        base = self._turned(slice(0, 0), np.zeros((0, 0)))
+        estimate, start = (np.append(point, self.beta) for point in (base.estimate, base.start))
+        estimate[is_gap] = start[is_gap] = np.exp(estimate[is_gap])
+
+        def freed(y: Array) -> Array:
+            if (y[is_gap].real <= 0).any():
+                raise FloatingPointError("thresholds crossed")
+            y = y.copy()
+            y[is_gap] = np.log(y[is_gap])
+            return y
+
+        points = freed(estimate[:, None] + np.pad(np.eye(len(estimate) - size), ((size, 0), (1, 0))))[size:]
+        own, beta = np.vsplit(points, [len(self.own)])
+        value, *moved = values_of(self.design.parameters(beta, np.dstack([self.root] * beta.shape[1]), own))[row]
+        slopes = np.array(moved) - value
+        rotation = linalg.block_diag(np.eye(size), _positive_qr(slopes[:, None])[0])
+        chart = Chart(lambda y: base.to_x(freed(rotation @ y)), estimate @ rotation, start @ rotation, size)
+        return value + np.linalg.norm(slopes) * (self.ends(chart, self.beta[:0]) - chart.estimate[size])
 
     def single(self, name: str) -> Array:
         """Of a block with one parameter."""
@@ -119,8 +146,8 @@ class Profiles:
         gradient = np.append(here.gradient[: len(theta)] @ theta.imag / _COMPLEX_STEP, here.gradient[len(theta) :])
         return Iterate(y, here.value, gradient, here.point)
 
-    def ends(self, chart: Chart) -> Array:
-        beta = self.beta
+    def ends(self, chart: Chart, beta: Array | None = None) -> Array:
+        beta = self.beta if beta is None else beta
         self.objective.likelihood.renew()
         best = self._in_chart(chart, np.append(chart.estimate, beta))
         is_interior = np.array_equal(chart.start, chart.estimate)

@@ -1,7 +1,7 @@
 """A Bayesian fit's draws, labelled."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -76,17 +76,20 @@ def posterior_variables(model: Model, parameters: Parameters) -> dict[str, tuple
     return variables
 
 
-def to_datatree(result: BayesResult) -> Any:
+def to_datatree(result: BayesResult, others: Mapping[str, Mapping[str, Array]] | None = None) -> Any:
+    """`others` are more groups, whose arrays have the draws last."""
     from arviz_base import from_dict  # slow to import
 
     variables = posterior_variables(result.model, result.parameters)
+    drawn = {"posterior": {name: values for name, (_, values) in variables.items()}, **(others or {})}
     groups = {
-        "posterior": {
+        group: {
             name: np.moveaxis(values, -1, 0).reshape(result.settings.chains, -1, *values.shape[:-1])
-            for name, (_, values) in variables.items()
-        },
-        "observed_data": {"y": result.model.as_numbers(result.model.y)},
+            for name, values in arrays.items()
+        }
+        for group, arrays in drawn.items()
     }
+    groups["observed_data"] = {"y": result.model.as_numbers(result.model.y)}
     if statistics := {ARVIZ_STATISTICS[name]: values for name, values in result.posterior.statistics.items()}:
         groups["sample_stats"] = statistics | {"diverging": statistics["diverging"] > 0}
     return from_dict(
