@@ -20,6 +20,7 @@ class Stream(IntEnum):
     FOLDS = 6
     SERIES = 7
     SIMULATIONS = 8
+    CHECKS = 9
 
 
 def generator(seed: int, stream: Stream, *part: int) -> np.random.Generator:

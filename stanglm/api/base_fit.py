@@ -22,6 +22,8 @@ from stanglm.storage.netcdf import save_result
 from stanglm.summaries import variance
 from stanglm.summaries.likelihood_intervals import KINDS, with_intervals
 from stanglm.summaries.tidy import effects_matrix, exponentiated, group_coefficients, tidy
+from stanglm.validation.checks import Checks
+from stanglm.validation.influence import influence
 
 if TYPE_CHECKING:
     from stanglm.api.plotting import Plots
@@ -206,6 +208,29 @@ class Fit(Predictions, Generic[Kind]):
         0.48
         """
         return variance.implied_correlation(self._result, level, group)
+
+    def check(self, seed: int = 0) -> pd.DataFrame:
+        """Tests of the quantile residuals, the zeros and the normality of the group effects, each with a verdict.
+
+        >>> ml.check().columns.tolist()
+        ['check', 'statistic', 'p_value', 'ok', 'verdict']
+        """
+        return Checks(self._result, seed).table()
+
+    def influence(
+        self,
+        group: str | None = None,
+        *,
+        workers: int | None = None,
+        scheduler: str | None = None,
+        executor: Executor | None = None,
+    ) -> pd.DataFrame:
+        """From a refit without each group: Cook's distance, and how many SEs the group adds to each coefficient.
+
+        >>> ml.influence(workers=1).columns.tolist()
+        ['cooks_distance', '(Intercept)', 'Days']
+        """
+        return influence(self._result, group, Workers(workers, scheduler, executor))
 
     def simulate(self, seed: int | None = None) -> pd.DataFrame:
         """The data with a new response, drawn at the estimates with new group effects.

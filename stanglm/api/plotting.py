@@ -6,14 +6,17 @@ from typing import Any
 from matplotlib.figure import Figure
 
 from stanglm.arrays import Array
-from stanglm.errors import StanglmError
+from stanglm.errors import StanglmError, require_choice
 from stanglm.fitting.intervals import Interval
 from stanglm.fitting.results import BayesResult, Result
 from stanglm.model import limits
 from stanglm.model.labels import ALL_EFFECTS
-from stanglm.report.plots import chains, estimates, figures
+from stanglm.model.matrices import INTERCEPT
+from stanglm.prediction.grids import as_names
+from stanglm.report.plots import chains, estimates, figures, residuals
 from stanglm.summaries.posterior import draws_frame
 from stanglm.summaries.tidy import tidy
+from stanglm.validation.checks import Checks
 
 
 def drawn(draw: Callable[..., None], *arguments: Any, ax: Any = None) -> Figure:
@@ -77,29 +80,57 @@ class Plots:
         result = self._bayesian()
         return drawn(chains.mixing, tidy(result, ALL_EFFECTS, Interval()), result.parameters.count)
 
-    def intervals(self, effects: Sequence[str] | str = "fixed", level: float = 0.95) -> Figure:
-        """Estimates and intervals on one axis.
+    def intervals(
+        self,
+        effects: Sequence[str] | str = "fixed",
+        level: float = 0.95,
+        terms: Sequence[str] | str | None = None,
+        ax: Any = None,
+    ) -> Figure:
+        """Estimates and intervals on one axis: of the `terms`, or else of all but the intercept.
 
         >>> figure = ml.plot.intervals()
         """
         table = tidy(self._result, effects, Interval(level), with_details=False)
         if (table["effect"] == "ran_vals").any():
             raise StanglmError("Group effects have a plot of their own: caterpillar().")
-        return drawn(estimates.intervals, table, level)
+        for term in as_names(terms):
+            require_choice("term", term, list(table["term"]))
+        is_shown = table["term"].isin(as_names(terms)) if terms else table["term"] != INTERCEPT
+        return drawn(estimates.intervals, table[is_shown] if is_shown.any() else table, level, ax=ax)
 
-    def caterpillar(self, group: str | None = None, term: str | None = None, level: float = 0.95) -> Figure:
+    def caterpillar(
+        self, group: str | None = None, term: str | None = None, level: float = 0.95, ax: Any = None
+    ) -> Figure:
         """Group effects in order, with their intervals.
 
         >>> figure = ml.plot.caterpillar(term="Days")
         """
-        return drawn(figures.caterpillar, self._result, group, term, level)
+        return drawn(figures.caterpillar, self._result, group, term, level, ax=ax)
 
-    def predictive_check(self, group: str | None = None) -> Figure:
+    def funnel(self, group: str | None = None, term: str | None = None, ax: Any = None) -> Figure:
+        """Group effects against their standard errors, with the limits within which they cannot be told from zero.
+
+        >>> figure = ml.plot.funnel(term="Days")
+        """
+        table = tidy(self._result, "ran_vals", Interval(), with_details=False)
+        return drawn(residuals.funnel, figures.of_groups(table, self._result, group, term), ax=ax)
+
+    def residuals(self, seed: int = 0) -> Figure:
+        """The quantile residuals that `check` tests, against normal quantiles and against the prediction.
+
+        >>> len(ml.plot.residuals().axes)
+        2
+        """
+        checks = Checks(self._result, seed)
+        return drawn(residuals.quantile_residuals, checks.residuals, checks.predictions)
+
+    def predictive_check(self, group: str | None = None, ax: Any = None) -> Figure:
         """The data beside data simulated from the fit: overall, or as the means of a grouping factor's groups.
 
         >>> figure = fb.plot.predictive_check("Subject")
         """
-        return drawn(figures.predictive_check, self._result, group)
+        return drawn(figures.predictive_check, self._result, group, ax=ax)
 
     def conditional_effects(
         self,
@@ -107,9 +138,10 @@ class Plots:
         at: Mapping[str, Any] | None = None,
         groups: str = "zero",
         level: float = 0.95,
+        ax: Any = None,
     ) -> Figure:
         """The fit's `conditional_effects`, with a second predictor in colours.
 
         >>> figure = fb.plot.conditional_effects("Days")
         """
-        return drawn(figures.conditional_effects, self._result, predictors, at, groups, level)
+        return drawn(figures.conditional_effects, self._result, predictors, at, groups, level, ax=ax)

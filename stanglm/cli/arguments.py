@@ -82,6 +82,28 @@ def _add_after_fit(command: Callable[..., argparse.ArgumentParser]) -> None:
     predict.add_argument("--seed", type=int, metavar="N", help="for new groups and responses (default: the fit's)")
     _add_reading(predict)
 
+    anova = command("anova", "test each term of a saved ML fit, as CSV", "results --df kenward-roger")
+    anova.add_argument("fit", metavar="FIT", help=saved)
+    anova.add_argument("--type", type=int, help="2 or 3 (the default)")
+    anova.add_argument("--df", help="satterthwaite (the default) or kenward-roger")
+
+    means = command(
+        "means", "give a saved fit's marginal means or their contrasts, as CSV", "results Days --at Days=0,9"
+    )
+    means.add_argument("fit", metavar="FIT", help=saved)
+    means.add_argument("factor", metavar="FACTOR", nargs="+")
+    means.add_argument("--by", action="append", metavar="FACTOR")
+    means.add_argument("--at", action="append", metavar="NAME=VALUES", help="hold a predictor at these, between commas")
+    means.add_argument("--contrast", dest="method", metavar="METHOD", help="pairwise, reference or consecutive")
+    means.add_argument("--adjust", help="tukey (the default), holm, bonferroni or none")
+    means.add_argument("--kind", help="mean (the default) or linear")
+    means.add_argument("--groups", help="zero (the default) or marginal")
+    means.add_argument("--level", type=float, help="of the intervals (default: 0.95)")
+
+    check = command("check", "test a saved fit's residuals and group effects, as CSV", "results")
+    check.add_argument("fit", metavar="FIT", help=saved)
+    check.add_argument("--seed", type=int, metavar="N", help="default: 0")
+
     compare = command(
         "compare", "compare saved fits of the same rows", "slopes intercepts", "slopes intercepts --group Subject"
     )

@@ -25,7 +25,7 @@ from stanglm.programs.settings import SamplerSettings
 from stanglm.programs.strategy import choose_program
 from stanglm.reading.options import ReadOptions
 from stanglm.report.facts import verdicts
-from stanglm.report.spreadsheet import prediction_csv
+from stanglm.report.spreadsheet import prediction_csv, to_csv
 from stanglm.report.text import aligned, describe, p_value
 from stanglm.validation.comparison import require_same_rows
 
@@ -135,6 +135,41 @@ def predict(fit: str, newdata: str | None = None, **options: Any) -> int:
     table = None if newdata is None else load_table(newdata, loaded._result.model.spec, reading)
     print(prediction_csv(loaded.predict(table, **options), loaded._result.model), end="")
     return _status([loaded])
+
+
+def _answer(fit: str, question: str, options: dict[str, Any]) -> int:
+    loaded = api.load(fit)
+    print(to_csv(getattr(loaded, question)(**options)), end="")
+    return _status([loaded])
+
+
+def anova(fit: str, **options: Any) -> int:
+    if not isinstance(api.load(fit), api.MLFit):
+        raise StanglmError("An ANOVA table needs a fit made with --method ml. Compare Bayesian fits with `compare`.")
+    return _answer(fit, "anova", options)
+
+
+def means(fit: str, **options: Any) -> int:
+    if "adjust" in options and "method" not in options:
+        raise StanglmError("--adjust applies only with --contrast.")
+    if "at" in options:
+        frame = api.load(fit)._result.model.frame
+        options["at"] = {
+            name: _values(text, frame.get(name)) for name, text in _pairs("at", options["at"], str.partition).items()
+        }
+    return _answer(fit, "contrast" if "method" in options else "marginal_means", options)
+
+
+def _values(text: str, column: pd.Series | None) -> list[Any]:
+    values = [value.strip() for value in text.split(",")]
+    try:
+        return list(map(float, values)) if column is not None and column.dtype.kind in "if" else values
+    except ValueError:
+        raise StanglmError(f"--at needs numbers between commas for that column, not {text!r}.") from None
+
+
+def check(fit: str, **options: Any) -> int:
+    return _answer(fit, "check", options)
 
 
 def compare(fits: list[str], group: str | None = None, folds: int | None = None, **workers: Any) -> int:
