@@ -11,7 +11,7 @@ _SHIFT = 6
 
 def log_gamma_ratio(a: Array, k: Array) -> Array:
     """log(gamma(a + k) / gamma(a)), which for large `a` is a small difference of huge terms."""
-    if np.max(a) < _STIRLING_FROM:
+    if np.max(a, initial=0) < _STIRLING_FROM:
         return special.gammaln(a + k) - special.gammaln(a)
     is_large = np.minimum(a, a + k) >= _STIRLING_FROM
     start, step = np.where(is_large, a, 1), np.where(is_large, k, 0)
