@@ -100,7 +100,7 @@ def _perfectly_correlated(design: Design, root: Array, small: Array) -> Iterator
         for k in range(block.start, block.stop - 1):
             if np.linalg.norm(root[k]) < small[k]:
                 turned, later = root.copy(), slice(k + 1, block.stop)
-                turned[later, k : block.stop - 1] = np.linalg.qr(root[later, k : block.stop].T, mode="r").T
+                turned[later, k : block.stop - 1] = np.linalg.qr(root[later, k : block.stop].T)[1].T
                 turned[later, block.stop - 1] = 0
                 for sign in (1, -1):
                     turned[k, k] = sign * small[k]
