@@ -12,6 +12,8 @@ from stanglm.api.ml_fit import MLFit
 from stanglm.api.outputs import ml_counterpart
 from stanglm.errors import StanglmError
 from stanglm.fitting.intervals import Interval
+from stanglm.prediction.grids import as_names
+from stanglm.report.cells import Style, of_frame
 from stanglm.report.publication import publication_table
 from stanglm.report.table import Table
 from stanglm.report.text import describe_eb
@@ -116,18 +118,33 @@ def pool(fits: Sequence[Fit[Any]], level: float = 0.95) -> pd.DataFrame:
     return pooled([fit._result for fit in fits], Interval(level))
 
 
-def table(*fits: Any, exponentiate: bool | None = None, level: float = 0.95, digits: int = 2, **named: Any) -> Table:
-    """A publication table of fits side by side. Unless `exponentiate` is False, it gives ratios where the link does.
+def table(
+    *fits: Any,
+    exponentiate: bool | None = None,
+    level: float = 0.95,
+    digits: int | str = 2,
+    columns: Sequence[str] = (),
+    effects: Sequence[str] | str = (),
+    labels: Mapping[str, str] | None = None,
+    **named: Any,
+) -> Table:
+    """A publication table of fits side by side, or of one result such as `anova()` or `contrast()`.
+
+    Unless `exponentiate` is False, fits give ratios where the link does. `columns` are among "estimate", "interval",
+    "std_error", "statistic", "df" and "p_value". `labels` renames terms, and `digits` may be "auto".
 
     >>> both = stanglm.table(Bayes=fb, REML=ml)
     >>> both.save("sleep.tex")
     >>> "10.47 (7.21 to 13.73)" in both.to_markdown()
     True
     """
+    style = Style(digits, tuple(as_names(columns)), tuple(as_names(effects)), labels or {})
+    if len(fits) == 1 and isinstance(fits[0], pd.DataFrame) and not named:
+        return of_frame(fits[0], style)
     by_name = named_fits(fits, named)
     if not by_name or not all(isinstance(fit, Fit) for fit in by_name.values()):
         raise StanglmError("table needs one or more fits.")
     if len(by_name) == len(fits) and all(name == fit.formula for name, fit in by_name.items()):
         by_name = {f"Model {number}": fit for number, fit in enumerate(by_name.values(), 1)}
     results = {name: fit._result for name, fit in by_name.items()}
-    return publication_table(results, exponentiate, Interval(level), digits)
+    return publication_table(results, exponentiate, Interval(level), style)

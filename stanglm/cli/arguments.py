@@ -119,7 +119,12 @@ def _add_after_fit(command: Callable[..., argparse.ArgumentParser]) -> None:
         "--exponentiate", action=argparse.BooleanOptionalAction, help="default: where the link gives ratios"
     )
     table.add_argument("--level", type=float, help="of the intervals (default: 0.95)")
-    table.add_argument("--digits", type=int, metavar="N", help="default: 2")
+    table.add_argument(
+        "--digits", type=lambda text: int(text) if text.isdecimal() else text, help="or auto (default: 2)"
+    )
+    table.add_argument(
+        "--columns", nargs="+", metavar="NAME", help="of estimate, interval, std_error, statistic, df, p_value"
+    )
 
     report = command("report", "write a saved fit's HTML report", "sleep.nc --out sleep.html")
     report.add_argument("fit", metavar="FIT", help=saved)

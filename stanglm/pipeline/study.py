@@ -23,6 +23,7 @@ from stanglm.pipeline.analysis_file import read_plan
 from stanglm.pipeline.fitting import folder_of, update_fits
 from stanglm.pipeline.plan import Comparison, Plan, PlannedFit, Prediction
 from stanglm.prediction.prediction import predict
+from stanglm.report.cells import Style
 from stanglm.report.facts import facts, verdicts
 from stanglm.report.publication import publication_table
 from stanglm.report.spreadsheet import prediction_csv, to_csv
@@ -110,7 +111,7 @@ class _Writer:
             with self._step(f"predict-{name}.csv") as file:
                 file.write_bytes(self._prediction(prediction).encode())
         results = {fit.name: self.load(fit)._result for fit in fits}
-        table = publication_table(results, None, Interval(), 2) if results else None
+        table = publication_table(results, None, Interval(), Style()) if results else None
         if table:
             for name in _TABLES:
                 table.save(self.stage / name)

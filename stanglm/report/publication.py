@@ -5,27 +5,27 @@ from collections.abc import Mapping
 
 import pandas as pd
 
-from stanglm.errors import require_whole
 from stanglm.fitting.intervals import Interval
 from stanglm.fitting.results import Result
 from stanglm.model.labels import MAIN_EFFECTS
+from stanglm.report.cells import COLUMNS, FIT, FIXED, SECTIONS, SHARES, SIZES, Style, of_fits
 from stanglm.report.facts import reservations, response_columns
-from stanglm.report.table import FIT, FIXED, SECTIONS, SHARES, SIZES, Table
+from stanglm.report.table import Table
 from stanglm.summaries.tidy import exponentiated, tidy
 from stanglm.summaries.variance import shares
 
 
 def publication_table(
-    results: Mapping[str, Result], exponentiate: bool | None, interval: Interval, digits: int
+    results: Mapping[str, Result], exponentiate: bool | None, interval: Interval, style: Style
 ) -> Table:
-    require_whole("digits", digits, 0, 15)
+    extra = [name for name in style.columns if name in COLUMNS and name not in ("estimate", "interval")]
     frames, headings, responses, notes = [], {}, {}, list[str]()
     for name, result in results.items():
-        model, table = result.model, tidy(result, MAIN_EFFECTS, interval, with_details=False)
+        model, table = result.model, tidy(result, style.effects or MAIN_EFFECTS, interval, with_details=bool(extra))
         as_ratio = model.family.ratio is not None if exponentiate is None else exponentiate
         kind = model.family.ratio if as_ratio else "estimate"
         table = exponentiated(table, model) if as_ratio else table
-        headings[name] = f"{str(kind).capitalize()} ({100 * interval.level:g}% interval)"
+        headings[name] = str(kind).capitalize()
         rows = [
             (
                 SECTIONS[row.effect],
@@ -43,14 +43,14 @@ def publication_table(
         for section, values in ((FIT, fits), (SIZES, sizes)):
             rows += [(section, term, value, math.nan, math.nan) for term, value in values.items()]
         frame = pd.DataFrame(rows, columns=["section", "term", "estimate", "conf_low", "conf_high"])
+        frame = frame.join(table.reindex(columns=extra))
         frames.append(frame.assign(**response_columns(model), model=name, scale=frame["section"].map({FIXED: kind})))
         notes += [f"{name}: {note}" for note in reservations(result)]
         responses[name] = model.formula.response.text + (f" = {model.success}" if model.success else "")
     order = ["model", "section", "term", "scale", "estimate", "conf_low", "conf_high"]
     whole = pd.concat(frames, ignore_index=True)
-    return Table(
-        whole[[*order, *whole.columns.intersection(["response", "success"])]], responses, headings, tuple(notes), digits
-    )
+    whole = whole[[*order, *extra, *whole.columns.intersection(["response", "success"])]]
+    return of_fits(whole, responses, headings, interval.level, style, tuple(notes))
 
 
 def _label(group: object, term: str) -> str:

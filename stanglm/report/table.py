@@ -1,13 +1,13 @@
-"""A publication table as text, Markdown, HTML, LaTeX and CSV."""
+"""A publication table as text, Markdown, HTML, LaTeX, Word and CSV."""
 
 import html
-import math
+import io
 import re
 import unicodedata
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 
@@ -16,17 +16,6 @@ from stanglm.files import StrPath, write_whole
 from stanglm.report.spreadsheet import to_csv
 from stanglm.report.text import aligned
 
-FIXED, VARIANCES, FIT, SIZES = "Fixed effects", "Variance components", "Fit", "Sizes"
-SECTIONS = {
-    "fixed": FIXED,
-    "threshold": "Thresholds",
-    "dispersion": "Dispersion (log)",
-    "zero_inflation": "Zero inflation (logit)",
-    "hurdle": "Chance of zero (logit)",
-    "ran_pars": VARIANCES,
-    "family": "Family",
-}
-SHARES = {"icc": "ICC", "marginal": "Marginal R²", "conditional": "Conditional R²"}
 _TEXT_SYMBOLS = {
     "\\": "backslash",
     "~": "asciitilde",
@@ -64,54 +53,36 @@ class Table:
     """`frame` holds the numbers. The table prints as text, displays in a notebook, and converts or saves."""
 
     frame: pd.DataFrame
-    #: By model: its response with any success, and what its estimates are.
-    responses: dict[str, str]
-    headings: dict[str, str]
-    notes: tuple[str, ...]
-    digits: int
+    header: list[list[str]]
+    #: By section, rows of a label and then cells. One with no name has no heading.
+    sections: dict[str, list[list[str]]]
+    notes: tuple[str, ...] = ()
+    #: How many first cells of a row are the user's text.
+    labels: int = 1
 
-    def _number(self, value: float, section: str) -> str:
-        if section == SIZES:
-            return f"{value:,.0f}"
-        if 0 < abs(value) < 10**-self.digits and section != FIT:  # a small unit must not print as zero
-            return f"{value:.1e}" if abs(value) < 1e-5 else f"{value:.{1 - math.floor(math.log10(abs(value)))}f}"
-        digits = self.digits + 1 if section == FIT else self.digits
-        return f"{value:.2e}" if abs(value) > 1e9 else f"{value:z.{digits}f}"
-
-    def _cell(self, row: Any) -> str:
-        estimate, low, high = (self._number(v, row.section) for v in (row.estimate, row.conf_low, row.conf_high))
-        if math.isnan(row.estimate):
-            return ""
-        return estimate if math.isnan(row.conf_low) else f"{estimate} ({low} to {high})"
-
-    def _sections(self, escape: Callable[[str], str]) -> dict[str, list[list[str]]]:
-        """By section, rows of a label and one cell for each model."""
-        cells: dict[str, dict[str, dict[str, str]]] = {name: {} for name in (*SECTIONS.values(), FIT, SIZES)}
-        for row in self.frame.itertuples():
-            cells[row.section].setdefault(row.term, {})[row.model] = self._cell(row)
-        cells[FIT] = {name: cells[FIT][name] for name in SHARES.values() if name in cells[FIT]}
-        return {
-            section: [
-                [escape(term), *(by_model.get(name, "") for name in self.headings)] for term, by_model in rows.items()
-            ]
-            for section, rows in cells.items()
-            if rows
-        }
+    @property
+    def _blanks(self) -> list[str]:
+        return [""] * (len(self.header[0]) - 1)
 
     def _header(self, escape: Callable[[str], str]) -> list[list[str]]:
-        return [["", *map(escape, texts)] for texts in (self.headings, self.responses.values(), self.headings.values())]
+        return [list(map(escape, row)) for row in self.header]
+
+    def _rows(self, escape: Callable[[str], str], heading: str, indent: str = "") -> list[list[list[str]]]:
+        """For each section, its `heading` filled in, and then its rows."""
+        return [
+            [[heading.format(name), *self._blanks]] * bool(name)
+            + [[indent * bool(name) + escape(first), *map(escape, rest)] for first, *rest in rows]
+            for name, rows in self.sections.items()
+        ]
 
     def __repr__(self) -> str:
-        rows, blanks = self._header(str), [""] * len(self.headings)
-        for section, body in self._sections(lambda term: f"  {term}").items():
-            rows += [[section, *blanks], *body]
-        return "\n".join([*aligned(rows), *self.notes])
+        rows = chain(self.header, *self._rows(str, "{}", "  "))
+        return "\n".join([*aligned(list(rows), self.labels), *self.notes])
 
     def to_markdown(self) -> str:
         names, *kinds = self._header(_markdown)
-        rows = [names, ["---", *["---:"] * len(self.headings)], *kinds]
-        for section, body in self._sections(_markdown).items():
-            rows += [[f"**{section}**", *[""] * len(self.headings)], *body]
+        rule = ["---" if place < self.labels else "---:" for place in range(len(names))]
+        rows = chain([names, rule, *kinds], *self._rows(_markdown, "**{}**"))
         return "".join(
             [*(f"| {' | '.join(row)} |\n" for row in rows), *(f"\n{_markdown(note)}\n" for note in self.notes)]
         )
@@ -123,13 +94,9 @@ class Table:
 
         lines = ['<table style="border-collapse:collapse;border-block:1.5px solid">', "<thead>"]
         lines += [*(line(row, "th") for row in self._header(html.escape)), "</thead>"]
-        for section, body in self._sections(html.escape).items():
-            lines += [
-                '<tbody style="border-top:.5px solid">',
-                line([section], "th"),
-                *(line(row, "td") for row in body),
-                "</tbody>",
-            ]
+        for name, body in self.sections.items():
+            heading, rows = [line([name], "th")] * bool(name), (line(list(map(html.escape, row)), "td") for row in body)
+            lines += ['<tbody style="border-top:.5px solid">', *heading, *rows, "</tbody>"]
         text = "\n".join([*lines, "</table>", *(f"<p>{html.escape(note)}</p>" for note in self.notes), ""])
         return text.encode("ascii", "xmlcharrefreplace").decode()  # a fragment has no way to declare its encoding
 
@@ -141,18 +108,49 @@ class Table:
         def line(cells: list[str]) -> str:
             return " & ".join([cells[0], *(re.sub(r"(?<![\w])-(?=\d)", "$-$", cell) for cell in cells[1:])]) + r" \\"
 
-        lines = [rf"\begin{{tabular}}{{l{'r' * len(self.headings)}}}", r"\toprule", *map(line, self._header(_latex))]
-        for section, body in self._sections(lambda term: rf"\quad {_latex(term)}").items():
-            lines += [r"\midrule", line([rf"\emph{{{section}}}"]), *map(line, body)]
+        sides = "l" * self.labels + "r" * (len(self.header[0]) - self.labels)
+        lines = [rf"\begin{{tabular}}{{{sides}}}", r"\toprule", *map(line, self._header(_latex))]
+        for rows in self._rows(_latex, r"\emph{{{}}}", r"\quad "):
+            lines += [r"\midrule", *map(line, rows)]
         return "\n".join([*lines, r"\bottomrule", r"\end{tabular}", *(f"\n{_latex(note)}" for note in self.notes), ""])
+
+    def to_docx(self) -> bytes:
+        """A Word document. It needs the `word` extra."""
+        try:
+            import docx
+            from docx.enum.text import WD_ALIGN_PARAGRAPH
+        except ImportError:
+            raise StanglmError("A Word table needs python-docx. Install it with: pip install python-docx") from None
+
+        def printable(text: str) -> str:
+            return re.sub(r"[\x00-\x1f]", " ", text)  # XML cannot hold these
+
+        document = docx.Document()
+        table = document.add_table(0, len(self.header[0]), "Light Shading")
+        for rows in [self._header(printable), *self._rows(printable, "{}", "  ")]:
+            for row in rows:
+                for place, (cell, text) in enumerate(zip(table.add_row().cells, row)):
+                    cell.text = text
+                    if place >= self.labels:
+                        cell.paragraphs[0].alignment = WD_ALIGN_PARAGRAPH.RIGHT
+        for note in self.notes:
+            document.add_paragraph(printable(note))
+        document.save(file := io.BytesIO())
+        return file.getvalue()
 
     def to_csv(self) -> str:
         """One row for each model and term, unrounded."""
         return to_csv(self.frame)
 
     def save(self, path: StrPath) -> None:
-        """As .html, .md, .tex or .csv."""
-        forms = {".html": self.to_html, ".md": self.to_markdown, ".tex": self.to_latex, ".csv": self.to_csv}
+        """As .html, .md, .tex, .docx or .csv."""
+        forms: dict[str, Callable[[], str | bytes]] = {
+            ".html": self.to_html,
+            ".md": self.to_markdown,
+            ".tex": self.to_latex,
+            ".docx": self.to_docx,
+            ".csv": self.to_csv,
+        }
         if (suffix := Path(path).suffix.lower()) not in forms:
             raise StanglmError(f"Cannot tell the format from {path}. End its name with {', '.join(forms)}.")
         write_whole(path, forms[suffix]())
