@@ -8,8 +8,8 @@ from scipy import sparse
 
 from stanglm.arrays import Array, blocks_of
 from stanglm.fitting.intervals import Columns, Interval
-from stanglm.fitting.results import Result
-from stanglm.model.families.links import IDENTITY
+from stanglm.fitting.results import MLResult, Result
+from stanglm.model.families.links import ATANH, IDENTITY, LOG, Link
 from stanglm.prediction.estimability import inestimable
 from stanglm.prediction.multiplicity import Adjustment
 from stanglm.prediction.plug_in import Linearised
@@ -37,19 +37,33 @@ def answers(
     return table.assign(**columns)
 
 
+def _mean_link(result: Result, request: Request) -> Link:
+    family = result.model.family
+    return IDENTITY if request.kind == "linear" else family.mean_link or family.link
+
+
+def contrast_link(result: Result, request: Request, is_ratio: bool, is_difference: bool) -> Link:
+    """The scale on which a contrast is tested. On their own, differences of probabilities cover too seldom."""
+    if is_ratio:
+        return LOG
+    is_probability = _mean_link(result, request).inverse(np.array(np.inf)) == 1
+    # A fit from format 1 has no such points, and keeps the intervals that it had.
+    is_current = isinstance(result, MLResult) and result.estimate.freedom_points.count > 0
+    return ATANH if is_difference and is_probability and is_current else IDENTITY
+
+
 def means_part(result: Result, request: Request, sums: Sums, interval: Interval) -> Part:
     """Their intervals stay within the range of the mean."""
-    family = result.model.family
-    link = IDENTITY if request.kind == "linear" else family.mean_link or family.link
-    columns = sums.estimates(result, interval, link)
+    columns = sums.estimates(result, interval, _mean_link(result, request))
     columns.pop("probability", None)
     return columns, sums.excess
 
 
 def contrasts_part(
-    result: Result, sums: Sums, weights: sparse.csr_array, adjustment: Adjustment, interval: Interval, is_ratio: bool
+    result: Result, sums: Sums, weights: sparse.csr_array, adjustment: Adjustment, interval: Interval, link: Link
 ) -> Part:
     """A posterior needs no adjustment, and gives the probability of a positive difference instead of a test."""
+    is_ratio = link is LOG
     sums = sums.logs() if is_ratio else sums
     if not isinstance(sums.values, Linearised):
         pieces, excesses = [], []
@@ -64,12 +78,13 @@ def contrasts_part(
     contrasts = sums.combined(weights)
     columns = contrasts.estimates(result, interval)
     values, errors, freedom = (columns[name] for name in ("estimate", "std_error", "df"))
-    reach = errors * adjustment.reach(interval.level, freedom)
-    with np.errstate(invalid="ignore"):  # a contrast that the model fixes at zero has no test
-        statistics = values / errors
-    columns |= {"conf_low": values - reach, "conf_high": values + reach, "statistic": statistics}
-    columns["p_value"] = adjustment.p_values(statistics, freedom)
-    if is_ratio:
-        columns |= {name: np.exp(columns[name]) for name in ("estimate", "conf_low", "conf_high")}
-        columns["std_error"] = errors * columns["estimate"]
+    with np.errstate(divide="ignore", invalid="ignore"):  # a contrast that the model fixes at zero has no test
+        if is_ratio:
+            columns |= {"estimate": np.exp(values), "std_error": errors * np.exp(values)}
+        elif link is ATANH:
+            values, errors = np.arctanh(values), errors / (1 - values**2)
+        reach = errors * adjustment.reach(interval.level, freedom)
+        columns |= {"conf_low": link.inverse(values - reach), "conf_high": link.inverse(values + reach)}
+        columns["statistic"] = values / errors
+    columns["p_value"] = adjustment.p_values(columns["statistic"], freedom)
     return columns, contrasts.excess

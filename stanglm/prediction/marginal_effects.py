@@ -13,7 +13,7 @@ from stanglm.fitting.intervals import ESTIMATE_COLUMNS, Interval
 from stanglm.fitting.results import Result
 from stanglm.model.columns import label_of
 from stanglm.model.model import Model
-from stanglm.prediction.answers import Part, answers, contrasts_part
+from stanglm.prediction.answers import Part, answers, contrast_link, contrasts_part
 from stanglm.prediction.averages import Population
 from stanglm.prediction.grids import discrete_values
 from stanglm.prediction.multiplicity import Adjustment
@@ -42,6 +42,7 @@ def marginal_effects(
     """From the first of `values` to each other, or per unit."""
     levels, weights = discrete_values(result.model, name), population.weights
     values = levels if values is None else list(values)
+    link = contrast_link(result, request, is_ratio, values is not None)
     if values is None:
         require_choice("column", name, list(population.table.columns))
         values, names = slope_step(result.model, name, population.table[name].to_numpy(float), is_ratio), ["per unit"]
@@ -58,7 +59,7 @@ def marginal_effects(
     def part(treatment: Treatment) -> Part:
         scenarios = (population.rows(request, **{name: value}) for value in values)
         sums = Sums.stacked([weighted_sums(result, rows, treatment, request, weights) for rows in scenarios])
-        columns, excess = contrasts_part(result, sums, differences, Adjustment("none", 1), interval, is_ratio)
+        columns, excess = contrasts_part(result, sums, differences, Adjustment("none", 1), interval, link)
         first = {key: columns[key] for key in ESTIMATE_COLUMNS} | {"median": columns["estimate"]}
         return first | columns, excess
 

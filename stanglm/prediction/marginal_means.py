@@ -13,7 +13,7 @@ from stanglm.fitting.intervals import Interval
 from stanglm.fitting.results import Result
 from stanglm.model import limits
 from stanglm.model.columns import label_of
-from stanglm.prediction.answers import Part, answers, contrasts_part, means_part
+from stanglm.prediction.answers import Part, answers, contrast_link, contrasts_part, means_part
 from stanglm.prediction.grids import Values, balanced_values, discrete_values, grid_of
 from stanglm.prediction.marginal_effects import slope_step
 from stanglm.prediction.multiplicity import Adjustment
@@ -83,8 +83,10 @@ def contrast(
     labels.insert(0, "contrast", names * len(sets))
     all_weights = sparse.csr_array(sparse.block_diag([weights] * len(sets)))
 
+    link = contrast_link(result, request, is_ratio, isinstance(method, str) and not is_slope)
+
     def part(treatment: Treatment) -> Part:
-        return contrasts_part(result, cells.means(treatment), all_weights, adjustment, interval, is_ratio)
+        return contrasts_part(result, cells.means(treatment), all_weights, adjustment, interval, link)
 
     return answers(result, request, labels, part)
 
