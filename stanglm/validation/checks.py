@@ -18,8 +18,8 @@ from stanglm.model.rows import fitted_rows
 from stanglm.prediction.predictor import Predictor, Treatment
 from stanglm.seeds import Stream, generator, require_seed
 
-#: Shared among the checks.
-_FALSE_ALARMS = 0.03
+#: Shared among the checks. The real rate is higher, since their statistics are only roughly normal.
+_FALSE_ALARMS = 0.015
 _FEWEST_GROUPS = 8
 #: What a high and a low statistic mean.
 _FINDINGS = {
