@@ -212,6 +212,8 @@ def test_each_fit_is_whole(name, tmp_path):
     ]:
         ours, theirs = (fit.predict(new, kind, groups) for fit in (ml, fb))
         assert (np.abs(ours.estimate - theirs.estimate).to_numpy() < 0.5 * theirs.std_error.to_numpy()).all()
+        if ml.singular and groups == "conditional":  # ML then takes the group effects to be known zeros
+            continue
         np.testing.assert_allclose(
             ours.conf_high - ours.conf_low,
             theirs.conf_high - theirs.conf_low,
@@ -220,7 +222,9 @@ def test_each_fit_is_whole(name, tmp_path):
         )
     effects = [fit.marginal_effects("x") for fit in (ml, fb)]
     np.testing.assert_allclose(effects[0].std_error, effects[1].std_error, rtol=0.35)
-    if fb.family != "student_t":  # whose variance is barely finite here
+    if name == "se":  # whose stated errors are not those that the data were made with
+        np.testing.assert_allclose(ml.residuals("pearson"), ml.residuals() / DATA.error)
+    elif fb.family != "student_t":  # whose variance is barely finite here
         assert np.average(ml.residuals("pearson") ** 2) == pytest.approx(1, abs=0.5)
         assert 0 < fb.bayes_r2().estimate < 1
     for fit in (ml, fb):

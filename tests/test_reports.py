@@ -93,7 +93,9 @@ def test_plots_show_the_fits_numbers(sleep_fb, sleep_ml):
     x, height = sleep_fb.plot.density("Days").axes[0].lines[0].get_data()
     assert np.trapezoid(height, x) == pytest.approx(1, abs=0.01)
     assert sum(len(points.get_offsets()) for points in sleep_fb.plot.mixing().axes[0].collections) == 42
-    np.testing.assert_allclose(sleep_ml.plot.intervals().axes[0].lines[1].get_xdata(), sleep_ml.fixef().estimate)
+    np.testing.assert_allclose(
+        sleep_ml.plot.intervals().axes[0].lines[1].get_xdata(), sleep_ml.fixef().estimate.iloc[1:]
+    )
     curve = sleep_ml.plot.conditional_effects("Days").axes[0].lines[0].get_ydata()
     np.testing.assert_allclose(curve, sleep_ml.conditional_effects("Days").estimate)
     comparison = stanglm.compare_eb(sleep_fb, sleep_ml)

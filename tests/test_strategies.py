@@ -7,7 +7,7 @@ from stanglm.programs import strategy as choosing
 from stanglm.programs.quadrature import QuadratureProgram
 from stanglm.programs.tiny_groups import Batch, Grid, draw_intercepts
 from tests.densities import Oracle
-from tests.support import GU1, assert_same_posterior, dataset, program_for, quick_fit, simulated
+from tests.support import EVERYTHING, GU1, assert_same_posterior, dataset, program_for, quick_fit, simulated
 
 DATA = simulated()
 USER = {"Intercept": "student_t(4, 1, 30)", "b": "normal(0.5, 2)", "b:x": "cauchy(0, 1)", "sd": "student_t(3, 0.2, 2)"}
@@ -52,7 +52,10 @@ def test_log_density_is_the_plain_programs(formula, strategy, priors, options):
 def test_draws_are_the_plain_programs(formula, strategy, priors, options):
     tuned = quick_fit(formula, DATA, strategy=strategy, priors=priors, adapt_delta=0.95, **options)
     assert tuned.strategy == strategy
-    assert_same_posterior(tuned, tuned.update(strategy="plain", seed=2, warmup=500))
+    plain = tuned.update(strategy="plain", seed=2, warmup=500)
+    if plain.tidy(EVERYTHING).ess_bulk.min() < 300:  # too few to serve as a reference
+        plain = plain.update(thin=6)
+    assert_same_posterior(tuned, plain)
 
 
 def test_the_plain_program_is_the_model_as_scipy_states_it():

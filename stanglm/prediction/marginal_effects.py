@@ -26,7 +26,7 @@ def slope_step(model: Model, name: str, values: Array, is_ratio: bool) -> tuple[
     """Just below and just above. Steps in proportion keep a positive predictor positive, as log() needs."""
     if is_ratio:
         raise StanglmError(f"A ratio needs two values of {name} to compare.")
-    step = 1e-5 * np.minimum(model.frame[name].std(), np.where(values, np.abs(values), np.inf))
+    step = 1e-4 * np.minimum(model.frame[name].std(), np.where(values, np.abs(values), np.inf))
     return values - step * (values != 0), values + step
 
 
