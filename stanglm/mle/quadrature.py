@@ -20,6 +20,9 @@ from stanglm.mle.laplace import Integral, LaplaceLikelihood, Modes
 from stanglm.mle.precision import NestedFactor
 from stanglm.model.observations import RowLikelihood
 
+#: Arrays under 128 kB reuse their memory. Larger ones get fresh pages from the system, which can double the time.
+_BLOCK_CELLS = 14_000
+
 
 def normal_rule(nodes: int) -> tuple[Array, Array]:
     """Points and weights for a mean over the standard normal."""
@@ -79,7 +82,7 @@ class QuadratureLikelihood(LaplaceLikelihood):
     def _row_blocks(self, eta_map: Array) -> Iterator[tuple[slice, Array, Array]]:
         """Whole innermost groups, few enough to stay in the cache: their rows, and eta at each node."""
         grid, size = self.grids[0], self.design.tiers[0].size
-        for groups in blocks_of(size, grid.shape[1] * len(eta_map) // size):
+        for groups in blocks_of(size, grid.shape[1] * len(eta_map) // size, _BLOCK_CELLS):
             rows = self._order[self._first_row[groups.start] : self._first_row[groups.stop]]
             yield groups, rows, eta_map[rows] @ grid
 
