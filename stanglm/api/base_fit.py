@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
 import pandas as pd
 
 from stanglm.api.arguments import refuse_unknown_arguments
+from stanglm.api.data import load_table
 from stanglm.api.outputs import report_page
 from stanglm.api.planning import response_column
 from stanglm.api.predicting import Predictions
@@ -15,7 +16,10 @@ from stanglm.executors import Workers
 from stanglm.files import StrPath, write_whole
 from stanglm.fitting.intervals import ESTIMATE_COLUMNS, Interval
 from stanglm.fitting.results import BayesResult, MLResult
+from stanglm.model.intake import checked_model
 from stanglm.model.labels import MAIN_EFFECTS
+from stanglm.model.priors import that_apply
+from stanglm.model.spec import Spec
 from stanglm.model.updating import updated_formula
 from stanglm.report.text import Summary, describe, describe_html
 from stanglm.storage.netcdf import save_result
@@ -275,7 +279,13 @@ class Fit(Predictions, Generic[Kind]):
         refuse_unknown_arguments(fitter, changes)
         text = self.formula if formula is None else updated_formula(self._result.model.formula, formula)
         arguments = {**self._result.model.spec.arguments, **self._arguments, **changes}
+        data = self._table if data is None else data
         if isinstance(changes.get("priors"), Mapping):
-            priors = self._arguments["priors"] | dict(changes["priors"])
-            arguments["priors"] = {key: prior for key, prior in priors.items() if prior is not None}
-        return fitter(text, self._table if data is None else data, **arguments)
+            earlier = self._arguments["priors"]
+            if earlier and (formula is not None or len(changes) > 1):
+                spec = Spec.among(arguments | {"formula": text})
+                earlier = that_apply(checked_model(spec, data := load_table(data, spec)), earlier)
+            arguments["priors"] = {
+                key: prior for key, prior in {**earlier, **changes["priors"]}.items() if prior is not None
+            }
+        return fitter(text, data, **arguments)

@@ -1,6 +1,7 @@
 """Gives every parameter its prior: the user's as written, or a default scaled to the data."""
 
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -165,6 +166,15 @@ def resolve_priors(model: Model, priors: Mapping[str, str] | None) -> Priors:
     own = {block.name: _own(model, block, given, unit) for block in model.blocks}
     given.refuse_unused(model)
     return Priors(coefficients, tuple(covariances), tuple(bases), own, dict(priors or {}))
+
+
+def that_apply(model: Model, priors: Mapping[str, str]) -> dict[str, str]:
+    """Those of another model's priors whose parameters this one has too."""
+    kept = {}
+    for key, text in priors.items():
+        with suppress(StanglmError):
+            kept |= resolve_priors(model, {key: text}).given
+    return kept
 
 
 def _normal(mean: float, unit: float, scale: float = 2.5) -> Prior:
