@@ -8,7 +8,7 @@ import pytest
 from matplotlib import pyplot
 
 import stanglm
-from stanglm.api import base_fit, bayes_fit, comparing, data, ml_fit, plotting, predicting, saving
+from stanglm.api import base_fit, bayes_fit, comparing, data, ml_fit, planning, plotting, predicting, saving
 from stanglm.programs.settings import SamplerSettings
 from tests.manual import BLOCK, PAGES, with_fresh_output
 from tests.support import ROOT, dataset
@@ -59,7 +59,9 @@ def test_the_manual_runs_and_shows_its_output(page, tmp_path):
         assert (page.parent / link).exists()
 
 
-@pytest.mark.parametrize("module", [base_fit, bayes_fit, comparing, data, ml_fit, plotting, predicting, saving])
+@pytest.mark.parametrize(
+    "module", [base_fit, bayes_fit, comparing, data, ml_fit, planning, plotting, predicting, saving]
+)
 def test_docstring_examples(module, sleep_fb, sleep_ml, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = {
