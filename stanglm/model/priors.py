@@ -170,7 +170,7 @@ def resolve_priors(model: Model, priors: Mapping[str, str] | None) -> Priors:
 
 def that_apply(model: Model, priors: Mapping[str, str]) -> dict[str, str]:
     """Those of another model's priors whose parameters this one has too."""
-    kept = {}
+    kept: dict[str, str] = {}
     for key, text in priors.items():
         with suppress(StanglmError):
             kept |= resolve_priors(model, {key: text}).given
