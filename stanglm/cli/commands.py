@@ -137,27 +137,27 @@ def predict(fit: str, newdata: str | None = None, **options: Any) -> int:
     return _status([loaded])
 
 
-def _answer(fit: str, question: str, options: dict[str, Any]) -> int:
-    loaded = api.load(fit)
+def _answer(loaded: Any, question: str, options: dict[str, Any]) -> int:
     print(to_csv(getattr(loaded, question)(**options)), end="")
     return _status([loaded])
 
 
 def anova(fit: str, **options: Any) -> int:
-    if not isinstance(api.load(fit), api.MLFit):
+    if not isinstance(loaded := api.load(fit), api.MLFit):
         raise StanglmError("An ANOVA table needs a fit made with --method ml. Compare Bayesian fits with `compare`.")
-    return _answer(fit, "anova", options)
+    return _answer(loaded, "anova", options)
 
 
 def means(fit: str, **options: Any) -> int:
     if "adjust" in options and "method" not in options:
         raise StanglmError("--adjust applies only with --contrast.")
+    loaded = api.load(fit)
     if "at" in options:
-        frame = api.load(fit)._result.model.frame
+        frame = loaded._result.model.frame
         options["at"] = {
             name: _values(text, frame.get(name)) for name, text in _pairs("at", options["at"], str.partition).items()
         }
-    return _answer(fit, "contrast" if "method" in options else "marginal_means", options)
+    return _answer(loaded, "contrast" if "method" in options else "marginal_means", options)
 
 
 def _values(text: str, column: pd.Series | None) -> list[Any]:
@@ -169,7 +169,7 @@ def _values(text: str, column: pd.Series | None) -> list[Any]:
 
 
 def check(fit: str, **options: Any) -> int:
-    return _answer(fit, "check", options)
+    return _answer(api.load(fit), "check", options)
 
 
 def compare(fits: list[str], group: str | None = None, folds: int | None = None, **workers: Any) -> int:
