@@ -40,7 +40,7 @@ def with_intervals(
         values = refits(
             result.model, result.parameters, result.settings, partial(_refitted, effects), runs, seed, workers
         )
-        bounds = np.ma.filled(np.nanquantile(values, [(1 - level) / 2, (1 + level) / 2], axis=0))
+        bounds = np.nanquantile(values, [(1 - level) / 2, (1 + level) / 2], axis=0)
         table.attrs["failed"] = runs - len(values)
     return table.assign(conf_low=bounds[0], conf_high=bounds[1])
 
@@ -57,11 +57,10 @@ def _profiled(result: MLResult, effects: set[str], level: float, is_finite: Arra
     """A restricted likelihood has no coefficients in it, so theirs come from the full one."""
     model, linear = result.model, [effect for effect in LINEAR_EFFECTS if effect in effects]
     full = MLResult.fitted(model, replace(result.settings, reml=False)) if result.estimate.method == "REML" else result
-    bounds = []
+    bounds, of_points = [], partial(_values, model, linear)
     with single_threaded_blas(), progress_bar("Profiling"):
         profiles = Profiles(Design(model), full.estimate, level, frees_beta=True)
-        for k in range(len(_values(model, linear, result.parameters))):
-            of_points = partial(_values, model, linear)
+        for k in range(len(of_points(result.parameters))):
             bounds.append(profiles.linear(of_points, k) if is_finite[k] else np.full(2, np.nan))
     spreads = SpreadIntervals(model, result.estimate, Interval(level), allows_wald=False)
     kinds = [part.effect for part in labelled(model, result.parameters, SPREAD_EFFECTS) for _ in part.terms]
