@@ -19,7 +19,7 @@ from stanglm.fitting.tasks import Task
 from stanglm.model.labels import MAIN_EFFECTS, labelled
 from stanglm.model.spec import Spec
 from stanglm.programs.program import to_json
-from stanglm.programs.settings import SamplerSettings
+from stanglm.programs.settings import SamplerSettings, default_engine
 from stanglm.report.facts import warn_if_unsound
 from stanglm.seeds import new_seed
 from stanglm.summaries import posterior
@@ -175,7 +175,7 @@ def fit(
     max_treedepth: int | None = None,
     thin: int | None = None,
     prior_only: bool = False,
-    engine: str = "cmdstan",
+    engine: str | None = None,
     strategy: str = "auto",
     success: object = None,
     factors: Sequence[str] = (),
@@ -216,7 +216,7 @@ def fit(
         adapt_delta=adapt_delta,
         max_treedepth=max_treedepth,
         prior_only=bool(prior_only),
-        engine=engine,
+        engine=default_engine() if engine is None else engine,
         strategy=strategy,
         cores=cores,
         progress=progress,

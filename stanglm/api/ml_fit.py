@@ -14,7 +14,7 @@ from stanglm.fitting.results import MLResult
 from stanglm.fitting.tasks import Task
 from stanglm.mle.search import MLSettings
 from stanglm.model.spec import Spec
-from stanglm.programs.settings import SamplerSettings
+from stanglm.programs.settings import SamplerSettings, default_engine
 from stanglm.report.facts import warn_if_unsound
 from stanglm.summaries.anova import anova
 from stanglm.summaries.empirical_bayes import conditional_density, eb_table
@@ -70,7 +70,7 @@ class MLFit(Fit[MLResult]):
         """
         return anova(self._result, type, df)
 
-    def eb(self, seed: int = 0, engine: str = "cmdstan") -> pd.DataFrame:
+    def eb(self, seed: int = 0, engine: str | None = None) -> pd.DataFrame:
         """Empirical Bayes modes with their curvature SEs, and means with their SDs.
 
         The means come from quadrature. Where that is not possible, as for crossed factors, Stan samples them.
@@ -78,7 +78,7 @@ class MLFit(Fit[MLResult]):
         >>> list(ml.eb())
         ['group', 'level', 'term', 'n', 'eb_mode', 'eb_mode_se', 'eb_mean', 'eb_sd']
         """
-        return eb_table(self._result, SamplerSettings(seed, engine=engine))
+        return eb_table(self._result, SamplerSettings(seed, engine=default_engine() if engine is None else engine))
 
     def conditional_density(self, level: object, group: str | None = None, term: str | None = None) -> pd.DataFrame:
         """One group effect's density given the data, with the other parameters at their estimates.

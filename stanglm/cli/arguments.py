@@ -186,6 +186,8 @@ def _add_sampler(group: Any) -> None:
     }.items():
         group.add_argument(f"--{name}", type=int, metavar="N", help=meaning)
     group.add_argument("--adapt-delta", type=float, metavar="P", help="nearer 1 takes smaller steps")
-    group.add_argument("--engine", help="cmdstan (the default) or stanli")
+    group.add_argument(
+        "--engine", help="cmdstan or stanli (default: STANGLM_ENGINE; else stanli on Windows, cmdstan elsewhere)"
+    )
     group.add_argument("--strategy", help="auto (the default), plain, marginal, transport or quadrature")
     group.add_argument("--progress", action=argparse.BooleanOptionalAction, help="default: on a terminal")

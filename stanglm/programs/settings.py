@@ -1,5 +1,7 @@
 """The sampler's settings, checked."""
 
+import os
+import sys
 from dataclasses import dataclass, field, fields
 from typing import Any
 
@@ -18,6 +20,14 @@ _BOUNDS = {
 }
 
 
+def default_engine() -> str:
+    """CmdStan needs a C++ toolchain, which on Windows only the user can supply."""
+    if named := os.environ.get("STANGLM_ENGINE"):
+        require_choice("engine in STANGLM_ENGINE", named, ENGINES)
+        return named
+    return "stanli" if sys.platform == "win32" and not os.environ.get("CMDSTAN") else "cmdstan"
+
+
 @dataclass(frozen=True)
 class SamplerSettings:
     """None leaves the choice to stanglm. `cores` and `progress` never change the draws."""
@@ -30,7 +40,7 @@ class SamplerSettings:
     adapt_delta: float | None = None
     max_treedepth: int | None = None
     prior_only: bool = False
-    engine: str = "cmdstan"
+    engine: str = field(default_factory=default_engine)
     strategy: str = "auto"
     cores: int | None = field(default=None, compare=False)
     progress: bool = field(default=False, compare=False)
