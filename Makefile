@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
 
-.PHONY: demo test test-slow lint docs bench bench-ml bench-families bench-scale bench-features bench-first-use audit calibrate
+.PHONY: demo test test-slow lint docs site bench bench-ml bench-questions bench-families bench-scale bench-features bench-first-use audit calibrate
 
 $(READY): pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -22,11 +22,11 @@ test-slow: $(READY)
 # The peers live in environments of their own, made with micromamba.
 .peers/python/.installed:
 	micromamba create --yes --quiet --prefix $(CURDIR)/.peers/python --channel conda-forge python=3.12 pip
-	.peers/python/bin/python -m pip install --quiet bambi nutpie glmm
+	.peers/python/bin/python -m pip install --quiet bambi nutpie glmm gpboost
 	touch $@
 
 .peers/r/.installed:
-	micromamba create --yes --quiet --prefix $(CURDIR)/.peers/r --channel conda-forge r-lme4 r-rstanarm r-glmmtmb r-ordinal r-jsonlite
+	micromamba create --yes --quiet --prefix $(CURDIR)/.peers/r --channel conda-forge r-lme4 r-rstanarm r-glmmtmb r-ordinal r-lmertest r-emmeans r-pbkrtest r-jsonlite
 	touch $@
 
 .peers/brms/.installed:
@@ -42,6 +42,9 @@ bench-ml: $(READY) .peers/python/.installed .peers/r/.installed
 
 bench-families: $(READY) .peers/python/.installed .peers/r/.installed .peers/brms/.installed
 	$(BIN)/python -m benchmarks.families $(ARGS)
+
+bench-questions: $(READY) .peers/r/.installed
+	$(BIN)/python -m benchmarks.questions $(ARGS)
 
 bench-scale: $(READY)
 	$(BIN)/python -m benchmarks.scale $(ARGS)
@@ -60,6 +63,9 @@ calibrate: $(READY)
 
 docs: $(READY)
 	$(BIN)/python -m tests.manual
+
+site: $(READY)
+	$(BIN)/mkdocs build --strict
 
 lint: $(READY)
 	$(BIN)/ruff check .
