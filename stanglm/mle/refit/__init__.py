@@ -1,0 +1,1 @@
+"""Cheap refits of a model to new responses."""
