@@ -31,9 +31,9 @@ def test_profiles_of_thresholds_are_near_walds_in_large_data():
 
 def test_the_bootstrap_has_the_fits_spread_on_any_workers():
     fit = stanglm.fit_ml("y ~ arm + (1 | g)", stanglm.simulate("y ~ arm + (1 | g)", TRIAL, TRUTH, seed=1))
-    table = fit.tidy("fixed", 0.68, "bootstrap", runs=200, workers=1)
+    table = fit.tidy("fixed", 0.68, "bootstrap", runs=300, workers=1)
     np.testing.assert_allclose((table.conf_high - table.conf_low) / 2, table.std_error, rtol=0.2)
-    assert fit.tidy("fixed", 0.68, "bootstrap", runs=200, workers=2).equals(table)
+    assert fit.tidy("fixed", 0.68, "bootstrap", runs=300, workers=2).equals(table)
     assert not fit.simulate(seed=1).y.equals(fit.simulate(seed=2).y)
 
 

@@ -21,7 +21,7 @@ from stanglm.model.parameters import Parameters
 from stanglm.notices import progress_bar
 from stanglm.parallel import single_threaded_blas
 from stanglm.summaries.tidy import tidy
-from stanglm.validation.simulation import refits
+from stanglm.validation.simulation import bootstrapped
 
 KINDS = ("profile", "bootstrap")
 
@@ -37,9 +37,7 @@ def with_intervals(
     if kind == "profile":
         bounds = _profiled(result, set(table["effect"]), level, table["std_error"].notna().to_numpy())
     else:
-        values = refits(
-            result.model, result.parameters, result.settings, partial(_refitted, effects), runs, seed, workers
-        )
+        values = bootstrapped(result, partial(_values, result.model, effects), runs, seed, workers)[:, :, 0]
         bounds = np.nanquantile(values, [(1 - level) / 2, (1 + level) / 2], axis=0)
         table.attrs["failed"] = runs - len(values)
     return table.assign(conf_low=bounds[0], conf_high=bounds[1])
@@ -47,10 +45,6 @@ def with_intervals(
 
 def _values(model: Model, effects: Sequence[str] | str, parameters: Parameters) -> Array:
     return np.vstack([parameters.beta[:0], *(part.values for part in labelled(model, parameters, effects))])
-
-
-def _refitted(effects: Sequence[str] | str, refit: MLResult) -> Array:
-    return _values(refit.model, effects, refit.parameters)[:, 0]
 
 
 def _profiled(result: MLResult, effects: set[str], level: float, is_finite: Array) -> Array:

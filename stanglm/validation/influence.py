@@ -13,6 +13,7 @@ from stanglm.fitting.tasks import Task
 from stanglm.model import limits
 from stanglm.model.lookup import find_grouping
 from stanglm.notices import notify, progress_bar
+from stanglm.validation.repeating import run_alike
 
 _MOST_REFITS = 2000
 
@@ -30,7 +31,8 @@ def influence(result: Result, group: str | None, workers: Workers) -> pd.DataFra
         raise StanglmError("Influence is measured on the fixed coefficients, which must exist and be finite.")
     shifts = np.full((grouping.size, len(beta)), np.nan)
     with progress_bar("Refitting", grouping.size) as advance:
-        for code, found in workers.run([partial(_without, Task.of(result), position, k) for k in range(grouping.size)]):
+        jobs = [partial(_without, Task.of(result), position, code) for code in range(grouping.size)]
+        for code, found in run_alike(jobs, workers):
             shifts[code] = np.nan if isinstance(found, StanglmError) else (beta - found) / np.sqrt(vcov.diagonal())
             advance(1)
     if failed := int(np.isnan(shifts).any(axis=1).sum()):

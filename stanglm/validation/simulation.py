@@ -11,6 +11,8 @@ from stanglm.arrays import Array
 from stanglm.errors import StanglmError, counted, require_whole
 from stanglm.executors import Workers
 from stanglm.fitting.results import MLResult
+from stanglm.mle.estimate import MLEstimate
+from stanglm.mle.refit.refitter import Refitter, with_response
 from stanglm.mle.search import MLSettings
 from stanglm.model.model import Model
 from stanglm.model.parameters import Parameters
@@ -18,8 +20,9 @@ from stanglm.model.rows import fitted_rows
 from stanglm.notices import notify, progress_bar
 from stanglm.prediction.predictor import Predictor, Treatment
 from stanglm.seeds import Stream, generator, require_seed
+from stanglm.validation.repeating import run_alike
 
-_BATCH = 25
+_BATCH, _BULK_BATCH = 10, 250
 
 
 def simulated_response(model: Model, point: Parameters, seed: int, run: int) -> Array:
@@ -35,7 +38,35 @@ def simulated_response(model: Model, point: Parameters, seed: int, run: int) -> 
     return predictor.simulated(slice(0, model.nobs))[:, 0]
 
 
-def _batch(
+def _responses(model: Model, point: Parameters, seed: int, runs: range) -> list[Array]:
+    """Less those that miss a category, whose thresholds would have no estimate."""
+    drawn = (simulated_response(model, point, seed, run) for run in runs)
+    return [y for y in drawn if not model.categories or len(np.unique(y)) == len(model.categories)]
+
+
+def _estimates(
+    model: Model,
+    settings: MLSettings,
+    parent: MLEstimate,
+    measure: Callable[[Parameters], Array],
+    seed: int,
+    runs: range,
+    cores: int | None,
+) -> list[Array]:
+    found = Refitter(model, settings, parent)(np.array(_responses(model, parent.parameters, seed, runs)), cores)
+    return [measure(each) for each in found if each]
+
+
+def bootstrapped(
+    result: MLResult, measure: Callable[[Parameters], Array], runs: int, seed: int, workers: Workers
+) -> Array:
+    """(sound refits, measures of their estimates)"""
+    fit = result.model.repeated(), result.settings, result.estimate
+    size = _BULK_BATCH if Refitter(*fit).is_in_bulk else _BATCH
+    return _gathered(partial(_estimates, *fit, measure), size, runs, seed, workers)
+
+
+def _fits(
     model: Model,
     point: Parameters,
     settings: MLSettings,
@@ -45,12 +76,9 @@ def _batch(
     cores: int | None,
 ) -> list[Array]:
     found = []
-    for run in runs:
-        y = simulated_response(model, point, seed, run)
-        if model.categories and len(np.unique(y)) < len(model.categories):
-            continue
+    for y in _responses(model, point, seed, runs):
         try:
-            refit = MLResult.fitted(replace(model, observations=replace(model.observations, y=y)), settings)
+            refit = MLResult.fitted(with_response(model, y), settings)
         except StanglmError:
             continue
         if refit.is_reliable:
@@ -67,13 +95,19 @@ def refits(
     seed: int,
     workers: Workers,
 ) -> Array:
-    """(sound refits, measures). Those that fail or are separated are counted in a notice."""
+    """(sound refits, measures that may need their standard errors too)"""
+    return _gathered(partial(_fits, model.repeated(), point, settings, measure), _BATCH, runs, seed, workers)
+
+
+def _gathered(
+    job: Callable[[int, range, int | None], list[Array]], size: int, runs: int, seed: int, workers: Workers
+) -> Array:
+    """Refits that fail or are separated are counted in a notice."""
     require_whole("runs", runs, 2, 1_000_000)
     require_seed(seed)
-    batches = [range(start, min(start + _BATCH, runs)) for start in range(0, runs, _BATCH)]
-    jobs = [partial(_batch, model.repeated(), point, settings, measure, seed, batch) for batch in batches]
-    done = {}
-    with progress_bar("Refitting", runs) as advance, closing(workers.run(jobs)) as finished:
+    batches = [range(start, min(start + size, runs)) for start in range(0, runs, size)]
+    jobs, done = [partial(job, seed, batch) for batch in batches], {}
+    with progress_bar("Refitting", runs) as advance, closing(run_alike(jobs, workers)) as finished:
         for position, found in finished:
             if isinstance(found, StanglmError):
                 raise found
