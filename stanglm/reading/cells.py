@@ -14,6 +14,8 @@ from stanglm.reading.options import ReadOptions
 MISSING = ("", "NA", ".", "NaN", "#N/A", "<NA>")
 # Among labels these may well be answers, so they count as missing only among numbers.
 MISSING_NUMBERS = (*MISSING, "N/A", "n/a", "na", "nan", "NULL", "null", "None")
+# What pandas keeps text in. Before version 3, asking for "str" would spell out a missing value.
+_TEXT = pd.Index([""]).dtype
 _PADDED = re.compile(r"[+-]?0\d+")
 _WHOLE = re.compile(r"[+-]?\d+")
 _GAPS = "  '’"  # noqa: RUF001
@@ -70,8 +72,8 @@ def interpret(name: str, column: pd.Series, options: ReadOptions, file_mark: str
                 f"in column {name!r}, NA could be a missing value or a code like {codes_like_na[0]}. "
                 "Give missing='NA' (--missing NA) if it is missing, or missing='' (--missing '') if it is a code"
             )
-    labels = [None if cell in absent else cell for cell in cells]
-    return pd.array(labels, dtype="str").take(codes, allow_fill=True)
+    labels = [np.nan if cell in absent else cell for cell in cells]
+    return pd.array(labels, dtype=_TEXT).take(codes, allow_fill=True)
 
 
 def _decimal_mark(name: str, cells: list[str], options: ReadOptions, file_mark: str | None, sep: str) -> str | None:
