@@ -2,11 +2,13 @@
 
 import sys
 import threading
+import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
 
 _QUIET_SECONDS = 0.5
+_SECONDS_BETWEEN_LINES = 15.0
 _NOTEBOOKS = ("ipykernel", "marimo", "google.colab")
 _bars_choice: ContextVar[bool | None] = ContextVar("bars_choice", default=None)
 
@@ -30,35 +32,59 @@ def showing_bars(choice: bool | None) -> Iterator[None]:
         _bars_choice.reset(earlier)
 
 
+def _draws_bars() -> bool:
+    choice = _bars_choice.get()
+    return is_watched() if choice is None else choice
+
+
+@contextmanager
+def _repeating(action: Callable[[], None], seconds: float) -> Iterator[None]:
+    is_over = threading.Event()
+
+    def repeat() -> None:
+        while not is_over.wait(seconds):
+            action()
+
+    clock = threading.Thread(target=repeat, daemon=True)
+    clock.start()
+    try:
+        yield
+    finally:
+        is_over.set()
+        clock.join()
+
+
 @contextmanager
 def progress_bar(description: str, total: int | None = None) -> Iterator[Callable[[int], None]]:
     """Gives a function that any thread may call with the steps just done. With no total, only a clock is shown.
 
     Quick work shows nothing, and the bar is erased at the end.
     """
-    choice = _bars_choice.get()
-    if not (is_watched() if choice is None else choice):
+    if not _draws_bars():
         yield lambda steps: None
         return
     from tqdm import tqdm  # here, to keep it out of --help
 
     clock_only = None if total else "{desc}: {elapsed}"
     bar = tqdm(desc=description, total=total, leave=False, delay=_QUIET_SECONDS, miniters=0, bar_format=clock_only)
-    lock, is_over = threading.Lock(), threading.Event()
+    lock = threading.Lock()
 
     def advance(steps: int) -> None:
         with lock:
             bar.update(steps)
 
-    def keep_time() -> None:
-        while not is_over.wait(_QUIET_SECONDS):
-            advance(0)
-
-    clock = threading.Thread(target=keep_time, daemon=True)
-    clock.start()
-    try:
+    with bar, _repeating(lambda: advance(0), _QUIET_SECONDS):
         yield advance
-    finally:
-        is_over.set()
-        clock.join()
-        bar.close()
+
+
+@contextmanager
+def long_wait(description: str, total: int | None = None) -> Iterator[Callable[[int], None]]:
+    """A `progress_bar` for work that could be taken for a hang. Where no bar is drawn, a line is added now and then."""
+    start = time.monotonic()
+
+    def add_line() -> None:
+        notify(f"Still {description.lower()} ({time.monotonic() - start:.0f} s so far).")
+
+    lines = nullcontext() if _draws_bars() else _repeating(add_line, _SECONDS_BETWEEN_LINES)
+    with lines, progress_bar(description, total) as advance:
+        yield advance

@@ -1,8 +1,11 @@
 """Finding CmdStan and caching its builds. A script stands in for make, so nothing here compiles."""
 
+import io
 import os
+import re
 import shutil
 import subprocess
+import sys
 from contextlib import ExitStack
 from pathlib import Path
 from unittest import mock
@@ -11,6 +14,7 @@ import pytest
 
 import stanglm
 from stanglm.engine import builds, toolchain
+from stanglm.notices import showing_bars
 from tests.support import simulated
 from tests.waiting import DEADLINE, started, wait_until
 
@@ -71,12 +75,31 @@ def test_four_processes_build_once_in_a_cache_with_spaces_and_mend_it(home, monk
     assert "".join(errors).count("Compiling") == 1
     assert "about a minute" in "".join(errors)
     assert "--engine stanli" in "".join(errors)
+    assert "STANGLM_ENGINE=stanli" in "".join(errors)
     executable = builds.executable(toolchain.find_toolchain(), CODE)
     assert set(outputs) == {f"{executable}\n"}
     assert not capsys.readouterr().err
     executable.write_text(CODE[:10])
     assert builds.executable(toolchain.find_toolchain(), CODE).read_text() == CODE
     assert "damaged" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("bars", [None, False])
+def test_a_build_shows_in_a_log_that_it_is_alive(bars, home, monkeypatch):
+    class Log(io.StringIO):
+        def write(self, text):
+            if "Still" in text and "Compiling a" in self.getvalue():
+                (home / "make.hold").unlink(missing_ok=True)
+            return super().write(text)
+
+    monkeypatch.setenv("CMDSTAN", str(stub_cmdstan(home / "cmdstan")))
+    monkeypatch.setattr("stanglm.notices._SECONDS_BETWEEN_LINES", 0.01)
+    monkeypatch.setattr(sys, "stderr", log := Log())
+    (home / "make.hold").touch()
+    with showing_bars(bars):
+        builds.executable(toolchain.find_toolchain(), CODE)
+    assert re.search(r"\nstanglm: Still compiling \(\d+ s so far\)\.\n", log.getvalue())
+    assert "\r" not in log.getvalue()
 
 
 def make_read_only(folder, monkeypatch):

@@ -8,7 +8,7 @@ import pytest
 import stanli
 
 from stanglm.cli import main
-from stanglm.notices import progress_bar, showing_bars
+from stanglm.notices import long_wait, progress_bar, showing_bars
 from tests.support import SLEEP, SLEEP_CSV, dataset, quick_fit
 
 DEADLINE = 120
@@ -45,6 +45,15 @@ def test_work_that_reports_no_steps_shows_a_clock(kind, choice, monkeypatch):
     with showing_bars(choice), progress_bar("Compiling"):
         assert stream.is_written.wait(DEADLINE)
     assert re.search(r"Compiling: \d\d:\d\d", stream.getvalue())
+
+
+def test_a_long_wait_on_a_terminal_adds_no_lines_to_its_bar(monkeypatch):
+    monkeypatch.setattr("stanglm.notices._SECONDS_BETWEEN_LINES", 0.001)
+    monkeypatch.setattr(sys, "stderr", stream := Terminal())
+    with long_wait("Compiling"):
+        assert stream.is_written.wait(DEADLINE)
+    assert "Compiling: " in stream.getvalue()
+    assert "Still" not in stream.getvalue()
 
 
 def test_quick_work_shows_nothing(monkeypatch):

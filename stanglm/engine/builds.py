@@ -13,9 +13,9 @@ from pathlib import Path
 from filelock import FileLock
 
 from stanglm.engine.processes import Children
-from stanglm.engine.toolchain import Toolchain, cache_folder, digest, spare_folder
+from stanglm.engine.toolchain import HOW_TO_SKIP, Toolchain, cache_folder, digest, spare_folder
 from stanglm.errors import EngineError
-from stanglm.notices import notify, progress_bar
+from stanglm.notices import long_wait, notify
 from stanglm.parallel import as_finished
 
 _SUFFIX = ".exe" if os.name == "nt" else ""
@@ -91,16 +91,13 @@ def _explained() -> Iterator[None]:
 
 
 def executable(tools: Toolchain, code: str) -> Path:
-    notice = (
-        "Compiling a Stan program, which takes about a minute, once for each shape of model. "
-        'To fit without compiling: pip install stanli, then use engine="stanli" (--engine stanli).'
-    )
-    with Children() as children, progress_bar("Compiling"):
+    notice = f"Compiling a Stan program, which takes about a minute, once for each shape of model. {HOW_TO_SKIP}"
+    with Children() as children, long_wait("Compiling"):
         return _executable(children, tools, code, notice)
 
 
 def build_all(tools: Toolchain, codes: Sequence[str], at_once: int) -> None:
-    with ThreadPoolExecutor(at_once) as pool, Children() as children, progress_bar("Compiling", len(codes)) as advance:
+    with ThreadPoolExecutor(at_once) as pool, Children() as children, long_wait("Compiling", len(codes)) as advance:
         notices = [f"Compiling common shape {n + 1} of {len(codes)} (about a minute)." for n in range(len(codes))]
         building = [pool.submit(_executable, children, tools, code, notice) for code, notice in zip(codes, notices)]
         for finished in as_finished(building):

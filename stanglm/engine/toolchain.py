@@ -14,16 +14,20 @@ from filelock import FileLock
 
 from stanglm.engine.processes import Children
 from stanglm.errors import EngineError
-from stanglm.notices import notify, progress_bar
+from stanglm.notices import long_wait, notify
 
 INSTALLED_VERSION = "2.39"
 OLDEST_VERSION = (2, 37)
-_WAYS = """Ways to get CmdStan:
+HOW_TO_SKIP = (
+    'To fit without a compiler: pip install stanli, then use engine="stanli" (--engine stanli), '
+    "or set STANGLM_ENGINE=stanli for every fit."
+)
+_WAYS = f"""Ways to get CmdStan:
   - run `stanglm setup` where conda-forge can be reached, or name a mirror in STANGLM_CONDA_CHANNEL;
   - run `conda install -c conda-forge cmdstan`, and activate that environment;
   - run cmdstanpy's `install_cmdstan`, which needs GitHub and a C++ compiler;
-  - build CmdStan 2.37 or later yourself, and set CMDSTAN to its folder;
-  - or do without: `pip install stanli`, then use engine="stanli" (--engine stanli)."""
+  - build CmdStan 2.37 or later yourself, and set CMDSTAN to its folder.
+{HOW_TO_SKIP}"""
 
 
 @dataclass(frozen=True)
@@ -126,7 +130,7 @@ def _installed_prefix() -> Path:
         if not marker.exists():
             notify(
                 f"Installing CmdStan {INSTALLED_VERSION} and its C++ compiler from conda-forge into {prefix} "
-                "(about 210 MB to fetch, 1 GB on disk). This happens once."
+                f"(about 210 MB to fetch, 1 GB on disk). This happens once. {HOW_TO_SKIP}"
             )
             shutil.rmtree(prefix, ignore_errors=True)
             channel = os.environ.get("STANGLM_CONDA_CHANNEL", "conda-forge")
@@ -135,7 +139,7 @@ def _installed_prefix() -> Path:
                 with (
                     tempfile.TemporaryDirectory(dir=prefix.parent) as downloads,
                     Children() as children,
-                    progress_bar("Installing"),
+                    long_wait("Installing"),
                 ):
                     children.run("The installation of CmdStan", [*command, str(prefix), downloads])
             except (EngineError, OSError) as error:
