@@ -13,12 +13,12 @@ from pathlib import Path
 from filelock import FileLock
 
 from stanglm.engine.processes import Children
-from stanglm.engine.toolchain import HOW_TO_SKIP, Toolchain, cache_folder, digest, spare_folder
+from stanglm.engine.systems import is_macos, is_windows, macos_sdk, program_name
+from stanglm.engine.toolchain import HOW_TO_SKIP, Toolchain, cache_folder, digest, spare_folder, suits_make
 from stanglm.errors import EngineError
 from stanglm.notices import long_wait, notify
 from stanglm.parallel import as_finished
 
-_SUFFIX = ".exe" if os.name == "nt" else ""
 # These would change the build behind the cache's back. Even STAN_THREADS=FALSE turns threads on.
 _IGNORED_VARIABLES = ("CXX", "CPP", "CFLAGS", "LDFLAGS", "LDLIBS", "STAN", "MAKEFLAGS", "MFLAGS", "MAKELEVEL", "TBB_")
 _NATIVE_FLAGS = (
@@ -54,7 +54,8 @@ def _settings(tools: Toolchain) -> dict[str, str]:
 
 def _folder(tools: Toolchain) -> Path:
     local = tools.cmdstan / "make" / "local"
-    identity = (str(tools.cmdstan), tools.version, tools.compiler, local.read_text() if local.exists() else "")
+    own_flags = local.read_text("utf-8", "replace") if local.exists() else ""
+    identity = (str(tools.cmdstan), tools.version, tools.compiler, own_flags)
     kind, machine = ("native", _processor()) if is_native(tools) else ("portable", platform.machine())
     return cache_folder() / "programs" / f"{kind}-{digest(identity, machine, _settings(tools))}"
 
@@ -68,14 +69,17 @@ def _writable(folder: Path) -> Path:
 
 def _make(children: Children, tools: Toolchain, target: Path) -> None:
     environment = {name: value for name, value in os.environ.items() if not name.startswith(_IGNORED_VARIABLES)}
+    environment |= tools.variables
     environment["MAKE"] = tools.make  # the linker runs it too, and a conda one may not be on the path
+    if is_macos() and not environment.get("SDKROOT"):  # conda's compiler cannot find the system's headers alone
+        environment["SDKROOT"] = macos_sdk()
     # With no STAN_TARGETS, make writes no dependency files into CmdStan's folder, which may be shared.
     settings = _settings(tools) | {"STAN_TARGETS": ""} | ({"CXX": tools.compiler} if tools.compiler else {})
     command = [
         tools.make,
         "-s",
         "-C",
-        str(tools.cmdstan),
+        tools.cmdstan.as_posix(),
         *(f"{k}={v}" for k, v in settings.items()),
         target.as_posix(),
     ]
@@ -87,7 +91,8 @@ def _explained() -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise EngineError(f"The build failed: {error}. It needs make, a C++ compiler and room in the cache.") from error
+        tools = "make and g++ on PATH, as RTools or conda supply them," if is_windows() else "make, a C++ compiler"
+        raise EngineError(f"The build failed: {error}. It needs {tools} and room in the cache.") from error
 
 
 def executable(tools: Toolchain, code: str) -> Path:
@@ -111,10 +116,12 @@ def built_count(tools: Toolchain) -> int:
 
 @_explained()
 def _executable(children: Children, tools: Toolchain, code: str, notice: str) -> Path:
-    path = _folder(tools) / f"model_{digest(code)}{_SUFFIX}"
+    path = _folder(tools) / program_name(f"model_{digest(code)}")
     if _is_whole(path):  # before taking the lock, which a read-only cache does not allow
         return path
     folder = _writable(path.parent)
+    if not suits_make(folder):
+        raise EngineError(f"make cannot build in {folder}. Set STANGLM_CACHE to a folder with no space in its path.")
     path = folder / path.name
     with FileLock(path.with_suffix(".lock")):
         if _is_whole(path):
@@ -122,7 +129,7 @@ def _executable(children: Children, tools: Toolchain, code: str, notice: str) ->
         if path.exists():
             notify("A cached program was damaged.")
         notify(notice)
-        with tempfile.TemporaryDirectory(dir=folder) as scratch:
+        with tempfile.TemporaryDirectory(dir=folder, ignore_cleanup_errors=True) as scratch:
             built = Path(scratch, path.name)
             built.with_suffix(".stan").write_text(code, encoding="utf-8")
             # A fresh CmdStan builds its own main.o on first use, which two builds must not do at once.

@@ -6,7 +6,7 @@ and each chain's draws are read while the others still run.
 
 import os
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -23,6 +23,7 @@ from stanglm.programs.settings import SamplerSettings, Tuning
 
 def run(
     executable: Path,
+    variables: Mapping[str, str],
     program: Program,
     settings: SamplerSettings,
     tuning: Tuning,
@@ -32,10 +33,11 @@ def run(
     # The layout of CmdStan's heap decides the rounding of its vectorised sums, and so the draws. To keep it the same
     # everywhere, the chains get bare file names, and none of the allocator's settings, which Dask sets.
     environment = {key: value for key, value in os.environ.items() if not key.startswith(("MALLOC_", "GLIBC_TUNABLES"))}
+    environment |= variables
     try:
         # Leaving in this order kills the chains before their threads are awaited.
         with (
-            tempfile.TemporaryDirectory(prefix="stanglm-") as name,
+            tempfile.TemporaryDirectory(prefix="stanglm-", ignore_cleanup_errors=True) as name,
             ThreadPoolExecutor(cores) as pool,
             Children() as children,
         ):

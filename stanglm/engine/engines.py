@@ -31,7 +31,8 @@ def run_program(program: Program, settings: SamplerSettings, tuning: Tuning) -> 
 
 
 def _run_cmdstan(program: Program, settings: SamplerSettings, tuning: Tuning, cores: int) -> Run:
-    executable = builds.executable(toolchain.find_toolchain(), program.code)
+    tools = toolchain.find_toolchain()
+    executable = builds.executable(tools, program.code)
     done = [0] * settings.chains
     with progress_bar("Sampling", settings.chains * (tuning.warmup + settings.draws * tuning.thin)) as advance:
 
@@ -40,7 +41,7 @@ def _run_cmdstan(program: Program, settings: SamplerSettings, tuning: Tuning, co
                 advance(int(match[1]) - done[chain])
                 done[chain] = int(match[1])
 
-        return cmdstan.run(executable, program, settings, tuning, cores, report)
+        return cmdstan.run(executable, tools.variables, program, settings, tuning, cores, report)
 
 
 def _stanli() -> Any:

@@ -20,6 +20,7 @@ def stan_model(code: str) -> "CmdStanModel":
     tools = toolchain.find_toolchain()
     built = builds.executable(tools, code)
     os.environ.setdefault("CMDSTAN", str(tools.cmdstan))  # how cmdstanpy finds stanc and stansummary
+    os.environ.update(tools.variables)
     folder = Path(tempfile.mkdtemp(prefix="stanglm-"))
     atexit.register(shutil.rmtree, folder, ignore_errors=True)
     source = folder / f"{built.stem}.stan"

@@ -13,6 +13,7 @@ import platformdirs
 from filelock import FileLock
 
 from stanglm.engine.processes import Children
+from stanglm.engine.systems import is_macos, is_windows, macos_sdk, path_with, program_name
 from stanglm.errors import EngineError
 from stanglm.notices import long_wait, notify
 
@@ -22,12 +23,8 @@ HOW_TO_SKIP = (
     'To fit without a compiler: pip install stanli, then use engine="stanli" (--engine stanli), '
     "or set STANGLM_ENGINE=stanli for every fit."
 )
-_WAYS = f"""Ways to get CmdStan:
-  - run `stanglm setup` where conda-forge can be reached, or name a mirror in STANGLM_CONDA_CHANNEL;
-  - run `conda install -c conda-forge cmdstan`, and activate that environment;
-  - run cmdstanpy's `install_cmdstan`, which needs GitHub and a C++ compiler;
-  - build CmdStan 2.37 or later yourself, and set CMDSTAN to its folder.
-{HOW_TO_SKIP}"""
+#: Where a conda environment on Windows keeps make, the shell's tools, the compiler and their libraries.
+_WINDOWS_CONDA_FOLDERS = ("Library/bin", "Library/usr/bin", "Library/mingw-w64/bin")
 
 
 @dataclass(frozen=True)
@@ -39,10 +36,28 @@ class Toolchain:
     make: str
     #: None leaves the choice to CmdStan.
     compiler: str | None
+    #: Of the tools and libraries that Windows finds only through PATH.
+    folders: tuple[Path, ...] = ()
+
+    @property
+    def variables(self) -> dict[str, str]:
+        """What a build, or a built program, needs in its environment."""
+        return {"PATH": path_with(self.folders)} if self.folders else {}
 
     @property
     def is_conda_gcc(self) -> bool:
         return self.compiler is not None and self.compiler.endswith("-conda-linux-gnu-g++")
+
+
+def _ways() -> str:
+    ways = [
+        "run `stanglm setup` where conda-forge can be reached, or name a mirror in STANGLM_CONDA_CHANNEL",
+        "run `conda install -c conda-forge cmdstan`, and activate that environment",
+        "run cmdstanpy's `install_cmdstan`, which needs GitHub and a C++ compiler",
+        "build CmdStan 2.37 or later yourself, and set CMDSTAN to its folder",
+    ]
+    listed = ";\n  - ".join(ways[1:] if is_windows() else ways)
+    return f"Ways to get CmdStan:\n  - {listed}.\n{HOW_TO_SKIP}"
 
 
 def digest(*parts: object) -> str:
@@ -50,7 +65,7 @@ def digest(*parts: object) -> str:
 
 
 def suits_make(path: Path) -> bool:
-    return re.fullmatch(r"[\w./+@-]+", path.as_posix().removeprefix(path.drive)) is not None
+    return re.fullmatch(r"[\w./+@~-]+", path.as_posix().removeprefix(path.drive)) is not None
 
 
 def cache_folder() -> Path:
@@ -62,7 +77,7 @@ def cache_folder() -> Path:
 def spare_folder(*identity: object) -> Path:
     """A private folder that stands in for a cache that cannot be used. Unlike /tmp, /var/tmp outlives a restart."""
     lasting = Path("/var/tmp")
-    place = lasting if os.access(lasting, os.W_OK) else Path(tempfile.gettempdir())
+    place = lasting if not is_windows() and os.access(lasting, os.W_OK) else Path(tempfile.gettempdir())
     folder = _made(place / f"stanglm-{digest(*identity)}")
     if hasattr(os, "getuid") and folder.lstat().st_uid != os.getuid():
         raise EngineError(f"{folder} belongs to another user. Set STANGLM_CACHE to a folder with no space in its path.")
@@ -84,6 +99,8 @@ def find_toolchain() -> Toolchain:
         return _toolchain(_cmdstan_in(Path(prefix)), "in the active conda environment")
     if built := _built_by_cmdstanpy():
         return _toolchain(built, "installed by cmdstanpy")
+    if is_windows():
+        raise EngineError(f"No CmdStan was found, and on Windows stanglm does not install one.\n{_ways()}")
     return _toolchain(_cmdstan_in(_installed_prefix()), "from conda-forge, in stanglm's cache")
 
 
@@ -98,22 +115,49 @@ def _built_by_cmdstanpy() -> Path | None:
 
 
 def _cmdstan_in(prefix: Path) -> Path:
-    return prefix / ("Library/bin" if os.name == "nt" else "bin") / "cmdstan"
+    return prefix / ("Library/bin" if is_windows() else "bin") / "cmdstan"
 
 
 def _toolchain(cmdstan: Path, origin: str) -> Toolchain:
     makefile = cmdstan / "makefile"
-    found = re.search(r"CMDSTAN_VERSION := ((\d+)\.(\d+)\S*)", makefile.read_text()) if makefile.is_file() else None
+    text = makefile.read_text("utf-8", "replace") if makefile.is_file() else ""
+    found = re.search(r"CMDSTAN_VERSION := ((\d+)\.(\d+)\S*)", text)
     if found is None:
-        raise EngineError(f"There is no CmdStan in {cmdstan} ({origin}).\n{_WAYS}")
+        raise EngineError(f"There is no CmdStan in {cmdstan} ({origin}).\n{_ways()}")
     if (int(found[2]), int(found[3])) < OLDEST_VERSION:
-        raise EngineError(f"CmdStan {found[1]} in {cmdstan} ({origin}) is too old.\n{_WAYS}")
+        raise EngineError(f"CmdStan {found[1]} in {cmdstan} ({origin}) is too old.\n{_ways()}")
     # conda-forge's CmdStan must be built with the tools beside it, under a name that shows the compiler's kind.
     tools = cmdstan.parent
-    if any((prefix / "conda-meta").is_dir() for prefix in list(tools.parents)[:2]):
-        compiler = next((str(path) for name in ("*-g++", "*-clang++") for path in sorted(tools.glob(name))), None)
-        return Toolchain(cmdstan, found[1], origin, shutil.which("make", path=tools) or "make", compiler)
-    return Toolchain(cmdstan, found[1], origin, os.environ.get("MAKE", "make"), os.environ.get("CXX"))
+    prefix = next((folder for folder in tools.parents[:2] if (folder / "conda-meta").is_dir()), None)
+    folders = _windows_folders(cmdstan, prefix) if is_windows() else ()
+    if prefix is None:
+        make = os.environ.get("MAKE") or _find_make(())
+        return Toolchain(cmdstan, found[1], origin, make, os.environ.get("CXX"), folders)
+    # make hands the name to a shell, which would swallow backslashes.
+    compilers = (path.as_posix() for name in ("*-g++", "*-clang++") for path in sorted(tools.glob(program_name(name))))
+    return Toolchain(cmdstan, found[1], origin, _find_make(folders or (tools,)), next(compilers, None), folders)
+
+
+def _windows_folders(cmdstan: Path, conda_prefix: Path | None) -> tuple[Path, ...]:
+    if conda_prefix is None:
+        return (cmdstan / "stan/lib/stan_math/lib/tbb",)
+    return tuple(conda_prefix / name for name in _WINDOWS_CONDA_FOLDERS)
+
+
+def _find_make(folders: tuple[Path, ...]) -> str:
+    """In these folders, or else on PATH. RTools 4.0 and older conda packages build Stan only with mingw32-make."""
+    names = ("mingw32-make.exe", "make.exe") if is_windows() else ("make",)
+    places = [*map(str, folders), None]
+    found = (shutil.which(name, path=place) for place in places for name in names)
+    return next((Path(path).as_posix() for path in found if path), "make")
+
+
+def _require_system_tools() -> None:
+    try:
+        if is_macos():
+            macos_sdk()
+    except EngineError as error:
+        raise EngineError(f"{error}\nNothing was downloaded. {HOW_TO_SKIP}") from error
 
 
 def _installed_prefix() -> Path:
@@ -128,6 +172,7 @@ def _installed_prefix() -> Path:
         return prefix
     with FileLock(f"{prefix}.lock"):
         if not marker.exists():
+            _require_system_tools()
             notify(
                 f"Installing CmdStan {INSTALLED_VERSION} and its C++ compiler from conda-forge into {prefix} "
                 f"(about 210 MB to fetch, 1 GB on disk). This happens once. {HOW_TO_SKIP}"
@@ -143,6 +188,6 @@ def _installed_prefix() -> Path:
                 ):
                     children.run("The installation of CmdStan", [*command, str(prefix), downloads])
             except (EngineError, OSError) as error:
-                raise EngineError(f"{error}\n{_WAYS}") from error
+                raise EngineError(f"{error}\n{_ways()}") from error
             marker.touch()
     return prefix
