@@ -9,6 +9,7 @@ from pathlib import Path
 from stanglm.errors import EngineError, StanglmError
 
 StrPath = str | os.PathLike[str]
+_WINDOWS_IN_USE = (5, 32)  # the errors of replacing, and of moving, a file that Excel or Word has open
 
 
 def write_whole(target: StrPath, content: str | bytes | memoryview) -> None:
@@ -28,13 +29,15 @@ def write_whole(target: StrPath, content: str | bytes | memoryview) -> None:
         raise write_error(target, error) from error
     finally:
         if scratch.exists():
+            scratch.chmod(0o600)  # Windows deletes no read-only file
             scratch.unlink()
 
 
 def write_error(target: StrPath, error: OSError) -> StanglmError:
     is_bad_path = isinstance(error, FileNotFoundError | NotADirectoryError | FileExistsError | PermissionError)
     kind = StanglmError if is_bad_path else EngineError
-    return kind(f"Cannot write {target}: {error.strerror or error}. What was there before is unchanged.")
+    hint = " Is it open in another program?" if getattr(error, "winerror", None) in _WINDOWS_IN_USE else ""
+    return kind(f"Cannot write {target}: {error.strerror or error}.{hint} What was there before is unchanged.")
 
 
 def file_hash(path: Path) -> str:
