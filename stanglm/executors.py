@@ -109,7 +109,7 @@ def _dask_client(address: str) -> Any:
     try:
         from distributed import Client
     except ImportError:
-        raise EngineError("A scheduler needs Dask. Install it with: pip install 'dask[distributed]'") from None
+        raise EngineError('A scheduler needs Dask. Install it with: pip install "dask[distributed]"') from None
     try:
         return Client(address, timeout=10, set_as_default=False)
     except (OSError, ValueError) as error:

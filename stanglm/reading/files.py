@@ -31,7 +31,7 @@ def read_file(source: str | os.PathLike[str], options: ReadOptions) -> pd.DataFr
         if options.sheet is not None and suffix not in _WORKBOOKS:
             raise StanglmError("it is not a workbook, so it has no sheets")
         if suffix in _WORKBOOKS:
-            return table_in(_through_library(read_sheets, "'python-calamine>=0.12'", path), options)
+            return table_in(_through_library(read_sheets, '"python-calamine>=0.12"', path), options)
         if suffix in _LABELLED:
             table, labels = _through_library(*_LABELLED[suffix], path)
             return with_labels(_tidied(table, options), labels, options)
