@@ -46,7 +46,7 @@ def stub_cmdstan(folder, version="2.39.0", is_built=True):
 @pytest.fixture(autouse=True)
 def home(tmp_path, monkeypatch):
     """A user who has no CmdStan."""
-    for name in ("CMDSTAN", "CONDA_PREFIX"):
+    for name in ("CMDSTAN", "CONDA_PREFIX", "STANGLM_ENGINE"):
         monkeypatch.delenv(name, raising=False)
     (make := tmp_path / "make").write_text(MAKE)
     make.chmod(0o755)
