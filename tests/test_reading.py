@@ -104,6 +104,7 @@ def read(tmp_path, content, **options):
         ("a,b\n" + "1,x\n" * 300 + "2,NA\n3,.\n", {}, {"a": [1] * 300 + [2, 3], "b": ["x"] * 300 + [None] * 2}),
         ("g,y\n1,1.5\n2,2\nTotal,3.5\n\nSource: a survey\n", {}, {"g": [1, 2], "y": [1.5, 2]}),
         ("g,y\nverbal,1\nspatial,2\ntotal,5\n", {}, {"g": ["verbal", "spatial", "total"], "y": [1, 2, 5]}),
+        ("a;b\n1\xa0687,5;12\u202f000\n940,25;1\u2009500\n", {}, {"a": [1687.5, 940.25], "b": [12000, 1500]}),
         ("a\nTRUE\nfalse\n", {}, {"a": [True, False]}),
         ("a,b\n" + "1,1\n" * 300 + "007,2\n", {}, {"a": ["1"] * 300 + ["007"], "b": [1] * 300 + [2]}),
     ],

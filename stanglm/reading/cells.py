@@ -18,7 +18,7 @@ MISSING_NUMBERS = (*MISSING, "N/A", "n/a", "na", "nan", "NULL", "null", "None")
 _TEXT = pd.Index([""]).dtype
 _PADDED = re.compile(r"[+-]?0\d+")
 _WHOLE = re.compile(r"[+-]?\d+")
-_GAPS = "  '’"  # noqa: RUF001
+_GAPS = "\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{THIN SPACE}'\N{RIGHT SINGLE QUOTATION MARK}"
 _NUMBER = {
     mark: re.compile(
         rf"[+\-\u2212]?(?:(?:[1-9]\d{{0,2}}(?:[{other} {_GAPS}]\d{{3}})+|[0-9]+)(?:[{mark}]\d*)?|[{mark}]\d+)"
