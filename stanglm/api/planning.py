@@ -18,6 +18,7 @@ from stanglm.fitting.results import MLResult
 from stanglm.mle.search import MLSettings, check_settings
 from stanglm.model.families import find_family
 from stanglm.model.intake import checked_model
+from stanglm.model.matrices import INTERCEPT
 from stanglm.model.model import Model
 from stanglm.model.parameters import Parameters
 from stanglm.model.spec import Spec
@@ -122,7 +123,7 @@ def power(
     check_settings(model, settings := MLSettings(nagq))
     terms = list(model.fixed.names) if term is None else [term]
     if term is not None:
-        whole = [":".join(coding.variable.text for coding in each) for each in model.fixed.terms if each]
+        whole = [label for label in model.fixed.term_labels if label != INTERCEPT]
         require_choice("term", term, [*model.fixed.names, *whole])
     found = refits(model, point, settings, partial(_p_values, terms), runs, seed, Workers(workers, scheduler, executor))
     rejected = (found < alpha).sum(axis=0)

@@ -77,6 +77,10 @@ class Encoding:
         )
 
     @property
+    def term_labels(self) -> list[str]:
+        return [":".join(coding.variable.text for coding in term) or INTERCEPT for term in self.terms]
+
+    @property
     def term_columns(self) -> list[slice]:
         return slices([math.prod(len(coding.suffixes) for coding in term) for term in self.terms])
 

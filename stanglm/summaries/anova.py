@@ -82,10 +82,9 @@ def _hypotheses(model: Model, kind: int) -> Iterator[tuple[str, Array]]:
     rank = len(fixed.kept) + fixed.absorbed
     left, sizes, right = np.linalg.svd(columns)
     coefficients = right[:rank].T / sizes[:rank] @ left[:, :rank].T @ targets
-    for term, own, names in zip(terms, places, variables):
-        if not term:
+    for label, own, names in zip(fixed.term_labels, places, variables):
+        if not names:
             continue
-        label = ":".join(coding.variable.text for coding in term)
         lower = [k for place, other in zip(places, variables) if not names <= other for k in place]
         if kind == 2 and len(lower) + len(own) < len(units):
             ordered = columns[:, [*lower, *own]]
