@@ -97,6 +97,11 @@ class MLResult:
         """A separated fit can converge, and still have coefficients that mean nothing."""
         return self.is_sound and not self.estimate.separated
 
+    @property
+    def has_freedom(self) -> bool:
+        """False for a fit saved in format 1, which has no degrees of freedom and keeps the intervals that it had."""
+        return self.estimate.freedom_points.count > 0
+
     def depends_on_separated(self, X: Array) -> Array:
         """Which rows' predictions move with a coefficient that has no finite estimate."""
         directions = self.estimate.separated_directions

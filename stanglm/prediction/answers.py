@@ -47,9 +47,8 @@ def contrast_link(result: Result, request: Request, is_ratio: bool, is_differenc
     if is_ratio:
         return LOG
     is_probability = _mean_link(result, request).inverse(np.array(np.inf)) == 1
-    # A fit from format 1 has no such points, and keeps the intervals that it had.
-    is_current = isinstance(result, MLResult) and result.estimate.freedom_points.count > 0
-    return ATANH if is_difference and is_probability and is_current else IDENTITY
+    has_freedom = isinstance(result, MLResult) and result.has_freedom
+    return ATANH if is_difference and is_probability and has_freedom else IDENTITY
 
 
 def means_part(result: Result, request: Request, sums: Sums, interval: Interval) -> Part:

@@ -34,6 +34,6 @@ def difference(
     if isinstance(result, MLResult):
         gap = np.array([[1.0, -1.0]]) @ group_effects(result, position, place[0], np.array(place[1]), with_fixed=False)
         answer["estimate"] = gap.values[0]
-        if result.estimate.freedom_points.count:  # which a fit from format 1 lacks, and so keeps its simulated interval
+        if result.has_freedom:
             answer |= dict(zip(ESTIMATE_COLUMNS, gap.summaries(result, interval)[:, 0]))
     return pd.Series(answer, name=f"{first} - {second}")
