@@ -14,9 +14,10 @@ from stanglm.fitting.results import Result
 from stanglm.prediction import prediction
 from stanglm.prediction.averages import Population, average
 from stanglm.prediction.conditional_effects import conditional_effects
+from stanglm.prediction.contrasts import Method
 from stanglm.prediction.grids import as_names
 from stanglm.prediction.marginal_effects import marginal_effects
-from stanglm.prediction.marginal_means import Method, contrast, marginal_means
+from stanglm.prediction.marginal_means import contrast, marginal_means
 from stanglm.prediction.prediction import Request
 from stanglm.prediction.predictor import Include
 from stanglm.prediction.residuals import residuals

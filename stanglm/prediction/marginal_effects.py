@@ -7,27 +7,18 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from stanglm.arrays import Array
 from stanglm.errors import StanglmError, require_choice
 from stanglm.fitting.intervals import ESTIMATE_COLUMNS, Interval
 from stanglm.fitting.results import Result
 from stanglm.model.columns import label_of
-from stanglm.model.model import Model
 from stanglm.prediction.answers import Part, answers, contrast_link, contrasts_part
 from stanglm.prediction.averages import Population
+from stanglm.prediction.contrasts import among, slope, slope_step
 from stanglm.prediction.grids import discrete_values
 from stanglm.prediction.multiplicity import Adjustment
 from stanglm.prediction.prediction import Request
 from stanglm.prediction.predictor import Treatment
 from stanglm.prediction.sums import Sums, weighted_sums
-
-
-def slope_step(model: Model, name: str, values: Array, is_ratio: bool) -> tuple[Array, Array]:
-    """Just below and just above. Steps in proportion keep a positive predictor positive, as log() needs."""
-    if is_ratio:
-        raise StanglmError(f"A ratio needs two values of {name} to compare.")
-    step = 1e-4 * np.minimum(model.frame[name].std(), np.where(values, np.abs(values), np.inf))
-    return values - step * (values != 0), values + step
 
 
 def marginal_effects(
@@ -45,16 +36,19 @@ def marginal_effects(
     link = contrast_link(result, request, is_ratio, values is not None)
     if values is None:
         require_choice("column", name, list(population.table.columns))
-        values, names = slope_step(result.model, name, population.table[name].to_numpy(float), is_ratio), ["per unit"]
-        weights = weights @ sparse.diags_array(1 / (values[1] - values[0]))
+        values = slope_step(result.model, name, population.table[name].to_numpy(float), is_ratio)
+        contrasts, weights = slope(), weights @ sparse.diags_array(1 / (values[1] - values[0]))
     elif len(values) < 2:
         raise StanglmError(f"A contrast needs at least two values of {name}.")
     else:
-        names = [f"{label_of(value)} {'/' if is_ratio else '-'} {label_of(values[0])}" for value in values[1:]]
-    cells = population.labels.rename(columns={"term": "term_", "contrast": "contrast_"})
-    labels = pd.DataFrame({"term": name, "contrast": names}).merge(cells, how="cross") if cells.shape[1] else None
-    from_first = np.column_stack([-np.ones(len(names)), np.eye(len(names))])
-    differences = sparse.csr_array(sparse.kron(from_first, sparse.eye_array(len(cells))))
+        contrasts = among(list(map(label_of, values)), "reference", is_ratio)
+    cells = population.labels.rename(columns={"term": "term_"})
+    # The sums come value by value, and so the table comes contrast by contrast.
+    labels = contrasts.labels(cells).iloc[
+        np.arange(len(cells) * len(contrasts.names)).reshape(len(cells), -1).T.ravel()
+    ]
+    labels.insert(0, "term", name)
+    differences = sparse.csr_array(sparse.kron(contrasts.weights, sparse.eye_array(len(cells))))
 
     def part(treatment: Treatment) -> Part:
         scenarios = (population.rows(request, **{name: value}) for value in values)
@@ -63,4 +57,4 @@ def marginal_effects(
         first = {key: columns[key] for key in ESTIMATE_COLUMNS} | {"median": columns["estimate"]}
         return first | columns, excess
 
-    return answers(result, request, pd.DataFrame({"term": name, "contrast": names}) if labels is None else labels, part)
+    return answers(result, request, labels, part)

@@ -1,28 +1,24 @@
 """Means over a balanced grid of predictors, and their contrasts."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from stanglm.errors import StanglmError, require_choice
+from stanglm.errors import StanglmError
 from stanglm.fitting.intervals import Interval
 from stanglm.fitting.results import Result
-from stanglm.model import limits
 from stanglm.model.columns import label_of
 from stanglm.prediction.answers import Part, answers, contrast_link, contrasts_part, means_part
+from stanglm.prediction.contrasts import Method, among, slope, slope_step
 from stanglm.prediction.grids import Values, balanced_values, discrete_values, grid_of
-from stanglm.prediction.marginal_effects import slope_step
 from stanglm.prediction.multiplicity import Adjustment
 from stanglm.prediction.prediction import Request
 from stanglm.prediction.predictor import Treatment
 from stanglm.prediction.sums import Sums, shares, weighted_sums
-
-#: A name, or the weight of each level for each named contrast.
-Method = str | Mapping[str, Sequence[float]] | Sequence[float]
 
 
 class _Cells:
@@ -73,42 +69,17 @@ def contrast(
         values[factors[0]] = [below[0], above[0]]
     cells, size = _Cells(result, factors, by, values, request), math.prod(len(values[name]) for name in factors)
     if is_slope:
-        names, weights = ["per unit"], sparse.csr_array(np.array([[-1, 1]]) / (above - below))
+        contrasts = slope(above[0] - below[0])
     else:
         levels = [", ".join(map(label_of, row)) for row in cells.labels[factors].iloc[:size].to_numpy(object)]
-        names, weights = _weights(levels, method, "/" if is_ratio else "-")
-    adjustment = Adjustment(adjust, len(names), size if isinstance(method, str) and method == "pairwise" else None)
-    sets = cells.labels[by].iloc[::size].rename(columns={"contrast": "contrast_"})
-    labels = sets.iloc[np.arange(len(sets)).repeat(len(names))]
-    labels.insert(0, "contrast", names * len(sets))
-    all_weights = sparse.csr_array(sparse.block_diag([weights] * len(sets)))
-
+        contrasts = among(levels, method, is_ratio)
+    is_pairwise = isinstance(method, str) and method == "pairwise"
+    adjustment = Adjustment(adjust, len(contrasts.names), size if is_pairwise else None)
+    sets = cells.labels[by].iloc[::size]
+    all_weights = sparse.csr_array(sparse.block_diag([contrasts.weights] * len(sets)))
     link = contrast_link(result, request, is_ratio, isinstance(method, str) and not is_slope)
 
     def part(treatment: Treatment) -> Part:
         return contrasts_part(result, cells.means(treatment), all_weights, adjustment, interval, link)
 
-    return answers(result, request, labels, part)
-
-
-def _weights(levels: list[str], method: Method, sign: str) -> tuple[list[str], sparse.csr_array]:
-    count = len(levels)
-    if count < 2:
-        raise StanglmError("A contrast needs at least two levels.")
-    if not isinstance(method, str):
-        given = method if isinstance(method, Mapping) else {"weighted": method}
-        try:
-            matrix = np.array(list(given.values()), dtype=float).reshape(len(given), count)
-        except (ValueError, TypeError):
-            matrix = np.full((1, count), np.nan)
-        if not matrix.size or not np.isfinite(matrix).all():
-            raise StanglmError(f"Each contrast needs {count} numbers, one for each of {', '.join(levels[:12])}.")
-        return list(map(str, given)), sparse.csr_array(matrix)
-    require_choice("method", method, ("pairwise", "reference", "consecutive"))
-    later = np.arange(1, count)
-    earlier = later - 1 if method == "consecutive" else 0 * later
-    if method == "pairwise":
-        limits.check("pairs", count * (count - 1) // 2, limits.CONTRASTS, "Use method='reference'.")
-        later, earlier = np.tril_indices(count, -1)
-    picks = sparse.eye_array(count, format="csr")
-    return [f"{levels[a]} {sign} {levels[b]}" for a, b in zip(later, earlier)], picks[later] - picks[earlier]
+    return answers(result, request, contrasts.labels(sets), part)
