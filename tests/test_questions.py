@@ -125,3 +125,12 @@ def test_answers_plot_themselves(sleep_ml):
     assert len(curve.plot().axes[0].lines[0].get_xdata()) == len(
         curve.plot(x="Days", y="estimate").lines[0].get_xdata()
     )
+
+
+@pytest.mark.parametrize("steps", ["cut(x, c(-Inf, 2, 4, Inf))", "I(x > 3)", "floor(x)"])
+def test_a_predictor_in_steps_has_no_slope(steps):
+    fit = stanglm.fit_ml(f"y ~ {steps}", DATA)
+    for ask in (fit.marginal_effects, fit.contrast):
+        with pytest.raises(stanglm.StanglmError, match="only in steps"):
+            ask("x")
+    assert fit.marginal_effects("x", [1, 5]).estimate[0] == pytest.approx(np.ptp(fit.predict({"x": [1, 5]}).estimate))

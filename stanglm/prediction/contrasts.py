@@ -11,9 +11,11 @@ from stanglm.arrays import Array
 from stanglm.errors import StanglmError, require_choice
 from stanglm.model import limits
 from stanglm.model.model import Model
+from stanglm.prediction.grids import codings_of
 
 #: A name, or the weight of each level for each named contrast.
 Method = str | Mapping[str, Sequence[float]] | Sequence[float]
+_STEPPED = ("floor", "ceiling", "trunc", "round", "signif", "sign")
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +39,13 @@ def slope_step(model: Model, name: str, values: Array, is_ratio: bool) -> tuple[
     """Just below and just above. Steps in proportion keep a positive predictor positive, as log() needs."""
     if is_ratio:
         raise StanglmError(f"A ratio needs two values of {name} to compare.")
+    codings = codings_of(model, name)
+    is_in_offset = any(name in offset.names for offset in model.formula.offsets)
+    if codings and not is_in_offset and all(c.levels or c.variable.function in _STEPPED for c in codings):
+        raise StanglmError(
+            f"{name} enters the model only in steps, through {codings[0].variable.text}, so it has no slope. "
+            "Give two or more of its values to compare."
+        )
     step = 1e-4 * np.minimum(model.frame[name].std(), np.where(values, np.abs(values), np.inf))
     return values - step * (values != 0), values + step
 

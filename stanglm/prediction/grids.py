@@ -12,6 +12,7 @@ from stanglm.errors import StanglmError, require_choice
 from stanglm.model import limits
 from stanglm.model.columns import as_labels
 from stanglm.model.factors import DECLARING
+from stanglm.model.matrices import Coding
 from stanglm.model.model import Model
 
 Values = dict[str, list[Any]]
@@ -22,19 +23,24 @@ def as_names(names: Sequence[str] | str | None) -> list[str]:
     return [names] if isinstance(names, str) else list(names or ())
 
 
+def codings_of(model: Model, name: str) -> list[Coding]:
+    """Each way in which a column enters any of the model's terms."""
+    encodings = [
+        model.fixed,
+        *(block.encoding for block in model.blocks if block.encoding),
+        *(encoding for grouping in model.groups for encoding in grouping.encodings),
+    ]
+    codings = (coding for encoding in encodings for term in encoding.terms for coding in term)
+    return [coding for coding in codings if name in coding.variable.names]
+
+
 def discrete_values(model: Model, name: str) -> list[Any] | None:
     """A predictor's levels in order, or None if it is continuous."""
     require_choice("predictor", name, [n for n in model.formula.predictor_names if n in model.frame])
     column = model.frame[name]
     if column.dtype.kind not in "ifb":
         return list(as_labels(column).categories)
-    encodings = [
-        model.fixed,
-        *(block.encoding for block in model.blocks if block.encoding),
-        *(encoding for grouping in model.groups for encoding in grouping.encodings),
-    ]
-    variables = [coding.variable for encoding in encodings for term in encoding.terms for coding in term]
-    is_factor = any(name in v.names and v.function in DECLARING for v in variables)
+    is_factor = any(coding.variable.function in DECLARING for coding in codings_of(model, name))
     return sorted(column.unique().tolist()) if is_factor or column.nunique() <= _FEW_VALUES else None
 
 
