@@ -134,3 +134,11 @@ def test_a_predictor_in_steps_has_no_slope(steps):
         with pytest.raises(stanglm.StanglmError, match="only in steps"):
             ask("x")
     assert fit.marginal_effects("x", [1, 5]).estimate[0] == pytest.approx(np.ptp(fit.predict({"x": [1, 5]}).estimate))
+
+
+def test_a_lognormal_mean_has_the_interval_of_its_prediction():
+    fit = stanglm.fit_ml("exp(y / 10) ~ f + (1 | b)", DATA, "lognormal")
+    bounds = ["conf_low", "conf_high"]
+    expected = fit.predict({"f": list("pqr")}, groups="zero")[bounds]
+    np.testing.assert_allclose(fit.marginal_means("f")[bounds], expected, rtol=0.01)
+    np.testing.assert_allclose(fit.conditional_effects("f")[bounds], expected, rtol=0.01)

@@ -39,7 +39,9 @@ def answers(
 
 def _mean_link(result: Result, request: Request) -> Link:
     family = result.model.family
-    return IDENTITY if request.kind == "linear" else family.mean_link or family.link
+    if request.kind == "linear" or family.has_linear_mean:
+        return IDENTITY
+    return family.mean_link or (LOG if family.link is IDENTITY else family.link)  # a lognormal's link is on the log
 
 
 def contrast_link(result: Result, request: Request, is_ratio: bool, is_difference: bool) -> Link:

@@ -8,10 +8,11 @@ import pandas as pd
 
 from stanglm.arrays import weighted_moments
 from stanglm.errors import StanglmError
-from stanglm.fitting.intervals import Interval
+from stanglm.fitting.intervals import ESTIMATE_COLUMNS, Interval
 from stanglm.fitting.results import Result
-from stanglm.prediction.grids import as_names, balanced_values, discrete_values, grid_of
-from stanglm.prediction.prediction import Request, predict
+from stanglm.prediction.grids import as_names, balanced_values, discrete_values
+from stanglm.prediction.marginal_means import marginal_means
+from stanglm.prediction.prediction import Request
 
 
 def conditional_effects(
@@ -30,7 +31,7 @@ def conditional_effects(
             mean, sd = weighted_moments(column, model.counts)
             spread = np.clip([mean - sd, mean, mean + sd], column.min(), column.max())
             values[name] = list(np.linspace(column.min(), column.max(), 100) if name == predictors[0] else spread)
-    grid = grid_of(model, values)
-    predictions = predict(result, grid, request, interval)
-    grid = grid.rename(columns={name: f"{name}_" for name in predictions})
-    return grid.join(predictions).reset_index(drop=True)
+    table = marginal_means(result, list(values), [], values, request, interval)
+    shown = [name for name in table.columns[len(values) :] if name in ("category", *ESTIMATE_COLUMNS)]
+    names = [f"{name}_" if name in shown else name for name in values]
+    return table.iloc[:, : len(values)].set_axis(names, axis=1).join(table[shown])
