@@ -24,6 +24,7 @@ from stanglm.report.facts import warn_if_unsound
 from stanglm.seeds import new_seed
 from stanglm.summaries import posterior
 from stanglm.summaries.arviz_groups import log_likelihoods, new_responses
+from stanglm.summaries.bayes_factor import bayes_factor
 from stanglm.summaries.prior_table import prior_table
 from stanglm.summaries.variance import bayes_r2
 from stanglm.validation.elpd import Elpd
@@ -91,6 +92,17 @@ class BayesFit(Fit[BayesResult]):
         tree = self.to_arviz(log_likelihood=True, log_prior=True)
         tree["posterior"] = self.draws().to_xarray()
         return psense_summary(tree)
+
+    def bayes_factor(self, term: str) -> pd.Series:
+        """How many times better the data are predicted with this coefficient free, under its prior, than at zero.
+
+        The prior must be your own. Where zero lies beyond nearly all the draws, the answer `is_lower_bound`.
+
+        >>> stated = fb.update(priors={"b:Days": "normal(0, 10)"})
+        >>> stated.bayes_factor("Days")["is_lower_bound"]
+        True
+        """
+        return bayes_factor(self._result, term)
 
     def diagnostics(self, effects: Sequence[str] | str = MAIN_EFFECTS) -> Diagnostics:
         """R-hat, effective sizes, Monte Carlo errors and the sampler's own checks, with a verdict.
