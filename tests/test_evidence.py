@@ -33,3 +33,15 @@ def test_a_bayes_factor_needs_a_prior_of_the_users(sleep_fb):
     for term, message in {"x": "default or flat", "(Intercept)": "predictors' means", "z": "coefficient"}.items():
         with pytest.raises(stanglm.StanglmError, match=message):
             fit.bayes_factor(term)
+
+
+def test_the_median_odds_ratio_is_that_between_random_groups(sleep_ml):
+    fit = stanglm.fit_ml("k | trials(n) ~ x + (1 | a)", simulated())
+    first, second = np.random.default_rng(0).normal(0, fit.varcorr().estimate[0], (2, 200_000))
+    found = fit.median_odds_ratio().loc["a"]
+    assert found.estimate == pytest.approx(np.median(np.exp(np.abs(first - second))), rel=0.01)
+    assert 1 < found.conf_low < found.estimate < found.conf_high
+    sampled = quick_fit(fit.formula, simulated()).median_odds_ratio().loc["a"]
+    assert sampled.estimate == pytest.approx(found.estimate, abs=found.std_error)
+    with pytest.raises(stanglm.StanglmError, match="logit link"):
+        sleep_ml.median_odds_ratio()

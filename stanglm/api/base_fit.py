@@ -25,6 +25,7 @@ from stanglm.report.text import Summary, describe, describe_html
 from stanglm.storage.netcdf import save_result
 from stanglm.summaries import variance
 from stanglm.summaries.likelihood_intervals import KINDS, with_intervals
+from stanglm.summaries.median_odds_ratio import median_odds_ratios
 from stanglm.summaries.tidy import effects_matrix, exponentiated, group_coefficients, tidy
 from stanglm.validation.checks import Checks
 from stanglm.validation.influence import influence
@@ -178,6 +179,17 @@ class Fit(Predictions, Generic[Kind]):
         0.722
         """
         return float(variance.shares(self._result.model, self._result.parameters)["icc"].mean())
+
+    def median_odds_ratio(self, level: float = 0.95) -> pd.DataFrame:
+        """By grouping factor: the median odds ratio between like rows of two groups, the higher over the lower.
+
+        It comes from the SD of the intercepts. If slopes vary too, it holds where their predictors are zero.
+
+        >>> herds = stanglm.fit_ml("incidence | trials(size) ~ (1 | herd)", stanglm.load_dataset("cbpp"))
+        >>> print(herds.median_odds_ratio().loc["herd", "estimate"].round(1))
+        2.2
+        """
+        return median_odds_ratios(self._result, Interval(level))
 
     def r2(self) -> pd.Series:
         """Nakagawa's marginal R2, of the fixed part, and conditional R2, of the fixed part and group effects.
