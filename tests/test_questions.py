@@ -142,3 +142,16 @@ def test_a_lognormal_mean_has_the_interval_of_its_prediction():
     expected = fit.predict({"f": list("pqr")}, groups="zero")[bounds]
     np.testing.assert_allclose(fit.marginal_means("f")[bounds], expected, rtol=0.01)
     np.testing.assert_allclose(fit.conditional_effects("f")[bounds], expected, rtol=0.01)
+
+
+@pytest.mark.parametrize(
+    ("other", "is_same"),
+    [
+        ("y ~ 0 + f + f:x + (I(w + 1) | a)", True),
+        ("y ~ f + f:w + (w | a)", False),
+        ("y ~ f * x + (w || a)", False),
+    ],
+)
+def test_a_comparison_says_when_two_formulas_are_one_model(other, is_same, capsys):
+    stanglm.compare([stanglm.fit_ml(formula, DATA, reml=False) for formula in ("y ~ f * x + (w | a)", other)])
+    assert ("are one model" in capsys.readouterr().err) == is_same

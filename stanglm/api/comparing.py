@@ -19,7 +19,7 @@ from stanglm.report.table import Table
 from stanglm.report.text import describe_eb
 from stanglm.summaries.empirical_bayes import comparison_table
 from stanglm.summaries.pooling import pooled
-from stanglm.validation.comparison import likelihood_ratio_tests, require_same_rows
+from stanglm.validation.comparison import announce_twins, likelihood_ratio_tests, require_same_rows
 from stanglm.validation.elpd import Elpd, elpd_differences
 
 
@@ -97,7 +97,9 @@ def compare(*fits: Any, group: str | None = None, **named: Any) -> pd.DataFrame:
     if len(by_name) < 2:
         raise StanglmError("compare needs at least two fits.")
     if not any(isinstance(fit, MLFit) for fit in by_name.values()):
-        require_same_rows([fit.model if isinstance(fit, Elpd) else fit._result.model for fit in by_name.values()])
+        models = {name: fit.model if isinstance(fit, Elpd) else fit._result.model for name, fit in by_name.items()}
+        require_same_rows(list(models.values()))
+        announce_twins(models, "Only their priors, or chance, can part their scores.")
         scores = {name: fit if isinstance(fit, Elpd) else fit.loo(group) for name, fit in by_name.items()}
         return elpd_differences(scores)
     if not all(isinstance(fit, MLFit) for fit in by_name.values()):

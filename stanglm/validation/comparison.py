@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -80,9 +81,16 @@ def _is_nested(smaller: Model, larger: Model) -> bool:
     )
 
 
+def announce_twins(models: Mapping[str, Model], meaning: str) -> None:
+    for (first, one), (second, other) in combinations(models.items(), 2):
+        if one.X.shape == other.X.shape and _is_nested(one, other) and _is_nested(other, one):
+            notify(f"{first!r} and {second!r} are one model. {meaning}")
+
+
 def likelihood_ratio_tests(results: Mapping[str, MLResult]) -> pd.DataFrame:
     """From the fewest parameters to the most, each tested against the one above if that is nested in it."""
     require_same_rows([result.model for result in results.values()])
+    announce_twins({name: result.model for name, result in results.items()}, "There is nothing to test.")
     results = dict(sorted(_comparable(results).items(), key=lambda item: item[1].estimate.parameter_count))
     fits, rows = list(results.values()), []
     for smaller, result in zip([None, *fits], fits):
