@@ -126,3 +126,11 @@ def test_latex_spells_out_the_symbols_that_pdflatex_lacks():
     latex = stanglm.table(stanglm.fit_ml("Reaction ~ dose", data)).to_latex()
     assert r"dose$\ge$5 $\mu$g" in latex
     assert latex.isascii()
+
+
+@pytest.mark.parametrize(
+    ("groups", "expected"),
+    [("a b top c", "; a nested in b; b nested in top; otherwise crossed\n"), ("a c n f", "f 3; all crossed\n")],
+)
+def test_many_grouping_factors_take_one_line(groups, expected):
+    assert expected in repr(stanglm.fit_ml("y ~ " + " + ".join(f"(1 | {name})" for name in groups.split()), DATA))

@@ -46,10 +46,19 @@ def facts(result: Result) -> dict[str, str]:
 
 
 def _groups(model: Model) -> str:
-    parts = [", ".join(f"{grouping.name} {grouping.size:,}" for grouping in model.groups)]
-    for inner, outer in combinations(sorted(model.groups, key=lambda grouping: -grouping.size), 2):
-        parts.append(f"{inner.name} {'crossed with' if inner.parents(outer) is None else 'nested in'} {outer.name}")
-    return "; ".join(parts)
+    """Of more than three factors, only each one's nearest holders are named."""
+    pairs = list(combinations(sorted(model.groups, key=lambda grouping: -grouping.size), 2))
+    nested = [(inner, outer) for inner, outer in pairs if inner.parents(outer) is not None]
+    if len(model.groups) <= 3:
+        parts = [f"{a.name} {'nested in' if (a, b) in nested else 'crossed with'} {b.name}" for a, b in pairs]
+    else:
+        parts = [
+            f"{a.name} nested in {b.name}"
+            for a, b in nested
+            if not any((a, between) in nested and (between, b) in nested for between in model.groups)
+        ]
+        parts += ["otherwise crossed" if nested else "all crossed"] * (len(nested) < len(pairs))
+    return "; ".join([", ".join(f"{grouping.name} {grouping.size:,}" for grouping in model.groups), *parts])
 
 
 def _sampler(result: BayesResult) -> dict[str, str]:
