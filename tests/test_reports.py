@@ -134,3 +134,10 @@ def test_latex_spells_out_the_symbols_that_pdflatex_lacks():
 )
 def test_many_grouping_factors_take_one_line(groups, expected):
     assert expected in repr(stanglm.fit_ml("y ~ " + " + ".join(f"(1 | {name})" for name in groups.split()), DATA))
+
+
+def test_a_predictive_check_splits_by_any_column():
+    data = DATA.assign(x=DATA.x.mask(DATA.index < 9), f=DATA.f.mask(DATA.c == 0))
+    (panel,) = stanglm.fit_ml("y ~ x + (1 | a)", data).plot.predictive_check("f").axes
+    shown = dict(zip((label.get_text() for label in panel.get_xticklabels()), panel.lines[-1].get_ydata()))
+    assert shown == pytest.approx(data[9:].y.groupby(data.f.fillna("(missing)")).mean().to_dict())

@@ -265,7 +265,7 @@ class Fit(Predictions, Generic[Kind]):
         """Plots, as in `fit.plot.caterpillar()`."""
         from stanglm.api.plotting import Plots
 
-        return Plots(self._result)
+        return Plots(self._result, self._table)
 
     def report(self, path: StrPath) -> None:
         """Writes one HTML file that works offline: the verdict, model, priors, estimates, checks and versions.

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import pandas as pd
 from matplotlib.figure import Figure
 
 from stanglm.arrays import Array
@@ -42,8 +43,8 @@ class Plots:
     >>> fb.plot.caterpillar().savefig("subjects.pdf")
     """
 
-    def __init__(self, result: Result) -> None:
-        self._result = result
+    def __init__(self, result: Result, table: pd.DataFrame) -> None:
+        self._result, self._table = result, table
 
     def _bayesian(self) -> BayesResult:
         if not isinstance(self._result, BayesResult):
@@ -126,11 +127,11 @@ class Plots:
         return drawn(residuals.quantile_residuals, checks.residuals, checks.predictions)
 
     def predictive_check(self, group: str | None = None, ax: Any = None) -> Figure:
-        """The data beside data simulated from the fit: overall, or as the means of a grouping factor's groups.
+        """The data beside data simulated from the fit: overall, or as the mean at each level of any factor.
 
         >>> figure = fb.plot.predictive_check("Subject")
         """
-        return drawn(figures.predictive_check, self._result, group, ax=ax)
+        return drawn(figures.predictive_check, self._result, group, self._table, ax=ax)
 
     def conditional_effects(
         self,

@@ -65,10 +65,12 @@ def fit_page(result: Result, table: pd.DataFrame, eb: pd.DataFrame | None, recor
     shown = table[~is_effect | (is_effect.cumsum() <= _MOST_EFFECT_ROWS)]
     kinds = shown["effect"].where(~shown["effect"].isin(["fixed", "family"]))
     labels = shown[["group", "level", "term"]].fillna({"group": kinds}).fillna("").to_numpy().tolist()
-    checks = [_image("Observed data beside data simulated from the fit.", figures.predictive_check, result, None)]
+    checks = [
+        _image("Observed data beside data simulated from the fit.", figures.predictive_check, result, None, model.frame)
+    ]
     if model.groups:
         fewest = min(model.groups, key=lambda grouping: grouping.size).name
-        checks.append(_image(f"The same check, by {fewest}.", figures.predictive_check, result, fewest))
+        checks.append(_image(f"The same check, by {fewest}.", figures.predictive_check, result, fewest, model.frame))
     effects = None
     if model.groups:
         effects = _image("Group effects.", estimates.caterpillar, _first_panels(table[is_effect]), 0.95)

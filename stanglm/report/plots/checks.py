@@ -3,13 +3,13 @@
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from stanglm.arrays import Array
-from stanglm.model.groups import Grouping
 from stanglm.model.model import Model
-from stanglm.report.plots.style import BLUE, INK, density, legend, panels, text
+from stanglm.report.plots.style import BLUE, INK, density, label_places, legend, panels, text
 
 _MOST_LABELS = 30
 _MOST_GROUPS = 200
@@ -43,8 +43,8 @@ def overall(figure: Figure, model: Model, simulated: Array, linear: Array) -> No
     name, y = text(model.formula.response.label, 60), model.y
     if model.categories:
         counts = [(values == model.scores[:, None]) @ model.counts for values in (model.as_numbers(y), *simulated.T)]
-        _observed_against(panel, places := np.arange(len(model.categories)), counts[0], np.array(counts[1:]).T)
-        panel.set_xticks(places, [text(label, 14) for label in model.categories])
+        _observed_against(panel, np.arange(len(model.categories)), counts[0], np.array(counts[1:]).T)
+        label_places(panel, model.categories)
         panel.set(xlabel=name, ylabel="Rows")
     elif not model.family.support.is_discrete:
         limits = min(y.min(), np.quantile(simulated, 0.001)), max(y.max(), np.quantile(simulated, 0.999))
@@ -84,23 +84,22 @@ def overall(figure: Figure, model: Model, simulated: Array, linear: Array) -> No
         panel.xaxis.set_major_locator(MaxNLocator(integer=True))
 
 
-def by_group(figure: Figure, model: Model, grouping: Grouping, simulated: Array) -> None:
+def by_group(figure: Figure, model: Model, name: str, labels: pd.Categorical, simulated: Array) -> None:
     """Each group's mean or, if there are many, the distribution of their means."""
     (panel,) = panels(figure, 1, width=6.4, height=3.4)
-    observed, drawn = (_means(grouping.codes, values, model) for values in (model.as_numbers(model.y), simulated))
+    codes, size = labels.codes, len(labels.categories)
+    observed, drawn = (_means(codes, values, model) for values in (model.as_numbers(model.y), simulated))
     outcome = (
         "Share of successes" if model.family.support.has_successes else f"Mean {text(model.formula.response.label)}"
     )
-    if grouping.size > _MOST_GROUPS:
+    if size > _MOST_GROUPS:
         edges = np.linspace(observed.min(), observed.max() + 1e-9, 16)
         counts = [np.histogram(np.clip(means, edges[0], edges[-1]), edges)[0] for means in (observed[:, 0], *drawn.T)]
         _observed_against(panel, (edges[1:] + edges[:-1]) / 2, counts[0], np.array(counts[1:]).T)
-        panel.set(xlabel=f"{outcome}, by {text(grouping.name)}", ylabel="Groups")
+        panel.set(xlabel=f"{outcome}, by {text(name)}", ylabel="Groups")
         return
-    order, x = np.argsort(drawn.mean(axis=1), kind="stable"), np.arange(grouping.size) + 1
+    order, x = np.argsort(drawn.mean(axis=1), kind="stable"), np.arange(size) + 1
     _observed_against(panel, x, observed[order, 0], drawn[order])
-    panel.set(xlabel=f"{text(grouping.name)}, in order of the simulated mean", ylabel=outcome)
-    if grouping.size <= _MOST_LABELS:
-        panel.set_xticks(
-            x, [text(grouping.levels[code], 14) for code in order], rotation=90 if grouping.size > 10 else 0
-        )
+    panel.set(xlabel=f"{text(name)}, in order of the simulated mean", ylabel=outcome)
+    if size <= _MOST_LABELS:
+        label_places(panel, [labels.categories[code] for code in order], first=1)

@@ -6,10 +6,12 @@ from typing import Any
 import pandas as pd
 from matplotlib.figure import Figure
 
-from stanglm.errors import StanglmError
+from stanglm.errors import StanglmError, require_choice
 from stanglm.fitting.intervals import ESTIMATE_COLUMNS, Interval
 from stanglm.fitting.results import MLResult, Result
+from stanglm.model.columns import as_labels, select_columns
 from stanglm.model.lookup import find_column, find_grouping, find_level
+from stanglm.model.model import Model
 from stanglm.model.rows import fitted_rows
 from stanglm.prediction import conditional_effects as effects
 from stanglm.prediction.grids import discrete_values
@@ -22,13 +24,23 @@ from stanglm.summaries.tidy import tidy
 _SIMULATED_CELLS = 20_000_000
 
 
-def predictive_check(figure: Figure, result: Result, group: str | None) -> None:
+def _labels(model: Model, table: pd.DataFrame, name: str) -> pd.Categorical:
+    """Of the fitted rows, by a grouping factor or any column of the table that they came from."""
+    groupings = {grouping.name: grouping for grouping in model.groups}
+    require_choice("grouping factor or column", name, [*groupings, *table.columns])
+    if name in groupings:
+        return pd.Categorical.from_codes(groupings[name].codes, groupings[name].levels)
+    labels = as_labels(select_columns(table, [name])[name][model.is_used])
+    return as_labels(pd.Series(labels, dtype=object).fillna("(missing)")) if labels.isna().any() else labels
+
+
+def predictive_check(figure: Figure, result: Result, group: str | None, table: pd.DataFrame) -> None:
     model = result.model
-    grouping = None if group is None else model.groups[find_grouping(model, group)]
+    labels = None if group is None else _labels(model, table, group)
     count = max(20, min(400, _SIMULATED_CELLS // model.nobs))
     simulated = prediction_draws(result, None, Request("response"), count).to_numpy().T[model.is_used]
-    if grouping:
-        checks.by_group(figure, model, grouping, simulated)
+    if group is not None:
+        checks.by_group(figure, model, group, labels, simulated)
     else:
         some = result.parameters.select(slice(None, None, max(1, result.parameters.count // 20)))
         linear = Predictor(model, some, fitted_rows(model), Treatment.of(model, "zero"), None).linear(slice(None))

@@ -2,6 +2,7 @@
 
 import math
 import textwrap
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,12 @@ def text(label: object, width: int = 40) -> str:
     return textwrap.fill(str(label), width, max_lines=3).replace("$", r"\$")
 
 
+def line(label: object, width: int = 40) -> str:
+    """As `text`, but on one line, for labels that stand close. A long one loses its middle."""
+    words = " ".join(str(label).split())
+    return text(words if len(words) <= width else f"{words[: width // 2]}…{words[-(width // 2) + 1 :]}", width)
+
+
 def panels(figure: Figure | Axes, count: int, columns: int = 3, width: float = 3.2, height: float = 2.4) -> list[Any]:
     if isinstance(figure, Axes):  # the user's own, which keep their size and style
         if count > 1:
@@ -38,6 +45,15 @@ def panels(figure: Figure | Axes, count: int, columns: int = 3, width: float = 3
         for label in (panel.xaxis.label, panel.yaxis.label):
             label.set_fontsize(9)
     return axes
+
+
+def label_places(panel: Any, labels: Sequence[object], first: int = 0) -> None:
+    """Along the x axis, turned upright if they would not fit side by side."""
+    names = [str(label) for label in labels]
+    room = 11 * panel.figure.get_figwidth() * panel.get_position().width / len(names)  # in characters
+    is_upright = min(max(map(len, names)), 14) > room
+    shown = [line(name) if is_upright else text(name, 14) for name in names]
+    panel.set_xticks(np.arange(len(names)) + first, shown, rotation=90 * is_upright)
 
 
 def title(panel: Any, label: object) -> None:
