@@ -1,5 +1,6 @@
 import io
 import re
+from itertools import combinations
 from xml.etree import ElementTree
 
 import matplotlib
@@ -141,3 +142,30 @@ def test_a_predictive_check_splits_by_any_column():
     (panel,) = stanglm.fit_ml("y ~ x + (1 | a)", data).plot.predictive_check("f").axes
     shown = dict(zip((label.get_text() for label in panel.get_xticklabels()), panel.lines[-1].get_ydata()))
     assert shown == pytest.approx(data[9:].y.groupby(data.f.fillna("(missing)")).mean().to_dict())
+
+
+def test_plots_go_on_the_users_axes_or_where_pyplot_will_show_them(sleep_fb):
+    figure, axes = pyplot.subplots(1, 4)
+    assert sleep_fb.plot.residuals(ax=axes[:2]) is sleep_fb.plot.trace("Days", ax=axes[2]) is figure
+    sleep_fb.plot.density("Days", ax=axes[3])
+    assert all(panel.lines for panel in axes)
+    with pytest.raises(stanglm.StanglmError, match="2 panels"):
+        sleep_fb.plot.caterpillar(ax=axes[0])
+    assert sleep_fb.plot.intervals() is pyplot.gcf()
+
+
+def test_no_labels_overlap():
+    names = [f"The long name of one of the many schools in the district, number {code}" for code in range(100)]
+    data = simulated(600).assign(school=names * 6, kind=names[:12] * 50)
+    plot = stanglm.fit_ml("y ~ kind + (1 | school)", data.assign(y=data.y + np.arange(600) % 100)).plot
+    for figure, count, labels_of in [
+        (plot.caterpillar(), 100, lambda panel: panel.get_yticklabels()),
+        (plot.intervals(), 11, lambda panel: panel.get_yticklabels()),
+        (plot.conditional_effects("kind"), 12, lambda panel: panel.get_xticklabels()),
+        (plot.predictive_check("kind"), 12, lambda panel: panel.get_xticklabels()),
+        (plot.funnel(), 2, lambda panel: panel.texts),
+    ]:
+        figure.draw_without_rendering()
+        labels = labels_of(figure.axes[0])
+        assert len({label.get_text() for label in labels}) >= count
+        assert not any(a.overlaps(b) for a, b in combinations([label.get_window_extent() for label in labels], 2))

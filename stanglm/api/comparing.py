@@ -33,7 +33,7 @@ class EBComparison(pd.DataFrame):
     def _repr_html_(self) -> str:
         return f"<pre>{html.escape(describe_eb(self))}</pre>{self.to_html(max_rows=10, show_dimensions=True)}"
 
-    def plot_groups(self, group: str | None = None, term: str | None = None) -> Any:
+    def plot_groups(self, group: str | None = None, term: str | None = None, ax: Any = None) -> Any:
         """A matplotlib Figure of the EB modes and means against the FB means.
 
         >>> figure = stanglm.compare_eb(fb, ml).plot_groups(term="Days")
@@ -41,9 +41,9 @@ class EBComparison(pd.DataFrame):
         from stanglm.api.plotting import drawn
         from stanglm.report.plots import empirical_bayes, figures
 
-        return drawn(empirical_bayes.all_groups, figures.of_groups(self, self._results[0], group, term))
+        return drawn(empirical_bayes.all_groups, figures.of_groups(self, self._results[0], group, term), ax=ax)
 
-    def plot_density(self, level: object, group: str | None = None, term: str | None = None) -> Any:
+    def plot_density(self, level: object, group: str | None = None, term: str | None = None, ax: Any = None) -> Any:
         """A matplotlib Figure of one effect's posterior and conditional densities, with the three estimates.
 
         >>> figure = stanglm.compare_eb(fb, ml).plot_density(308, term="Days")
@@ -51,7 +51,7 @@ class EBComparison(pd.DataFrame):
         from stanglm.api.plotting import drawn
         from stanglm.report.plots import figures
 
-        return drawn(figures.one_effect, *self._results, self, level, group, term)
+        return drawn(figures.one_effect, *self._results, self, level, group, term, ax=ax)
 
 
 def compare_eb(fb: BayesFit, ml: MLFit | None = None) -> EBComparison:

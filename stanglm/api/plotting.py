@@ -3,7 +3,9 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from stanglm.arrays import Array
@@ -24,8 +26,11 @@ def drawn(draw: Callable[..., None], *arguments: Any, ax: Any = None) -> Figure:
     from matplotlib import pyplot
 
     if ax is not None:
-        draw(ax, *arguments)
-        return ax.figure
+        axes = list(np.ravel(ax))
+        if not axes or not all(isinstance(each, Axes) for each in axes):
+            raise StanglmError("ax must be matplotlib axes: one, or a list with one for each panel.")
+        draw(axes, *arguments)
+        return axes[0].figure
     figure = pyplot.figure()
     try:
         draw(figure, *arguments)
@@ -38,7 +43,7 @@ def drawn(draw: Callable[..., None], *arguments: Any, ax: Any = None) -> Figure:
 
 
 class Plots:
-    """Each method returns a matplotlib Figure.
+    """Each method returns a matplotlib Figure, which `pyplot.show()` shows. `ax` takes your own axes, one for each panel.
 
     >>> fb.plot.caterpillar().savefig("subjects.pdf")
     """
@@ -56,30 +61,30 @@ class Plots:
         limits.check("parameters for one figure", draws.shape[1], 100, "Choose some with names or pattern.")
         return {name: column.to_numpy() for name, column in draws.items()}
 
-    def trace(self, names: Sequence[str] | str | None = None, pattern: str | None = None) -> Figure:
+    def trace(self, names: Sequence[str] | str | None = None, pattern: str | None = None, ax: Any = None) -> Figure:
         """Each chain's draws, of the parameters that `draws` would give.
 
         >>> len(fb.plot.trace(pattern="sd__").axes)
         3
         """
-        return drawn(chains.trace, self._draws(names, pattern), self._bayesian().settings.chains)
+        return drawn(chains.trace, self._draws(names, pattern), self._bayesian().settings.chains, ax=ax)
 
     def density(
-        self, names: Sequence[str] | str | None = None, pattern: str | None = None, level: float = 0.95
+        self, names: Sequence[str] | str | None = None, pattern: str | None = None, level: float = 0.95, ax: Any = None
     ) -> Figure:
         """Posterior densities, of the parameters that `draws` would give.
 
         >>> figure = fb.plot.density("Days")
         """
-        return drawn(chains.densities, self._draws(names, pattern), Interval(level).level)
+        return drawn(chains.densities, self._draws(names, pattern), Interval(level).level, ax=ax)
 
-    def mixing(self) -> Figure:
+    def mixing(self, ax: Any = None) -> Figure:
         """R-hat and the ratio of effective to actual draws, for every parameter and group effect.
 
         >>> figure = fb.plot.mixing()
         """
         result = self._bayesian()
-        return drawn(chains.mixing, tidy(result, ALL_EFFECTS, Interval()), result.parameters.count)
+        return drawn(chains.mixing, tidy(result, ALL_EFFECTS, Interval()), result.parameters.count, ax=ax)
 
     def intervals(
         self,
@@ -117,14 +122,14 @@ class Plots:
         table = tidy(self._result, "ran_vals", Interval(), with_details=False)
         return drawn(residuals.funnel, figures.of_groups(table, self._result, group, term), ax=ax)
 
-    def residuals(self, seed: int = 0) -> Figure:
+    def residuals(self, seed: int = 0, ax: Any = None) -> Figure:
         """The quantile residuals that `check` tests, against normal quantiles and against the prediction.
 
         >>> len(ml.plot.residuals().axes)
         2
         """
         checks = Checks(self._result, seed)
-        return drawn(residuals.quantile_residuals, checks.residuals, checks.predictions)
+        return drawn(residuals.quantile_residuals, checks.residuals, checks.predictions, ax=ax)
 
     def predictive_check(self, group: str | None = None, ax: Any = None) -> Figure:
         """The data beside data simulated from the fit: overall, or as the mean at each level of any factor.

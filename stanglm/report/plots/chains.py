@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 
 from stanglm.arrays import Array
 from stanglm.bayes.diagnostics import LARGEST_RHAT, SMALLEST_ESS
-from stanglm.report.plots.style import BLUE, COLOURS, GREY, ORANGE, density, panels, title
+from stanglm.report.plots.style import BLUE, COLOURS, GREY, ORANGE, caption, density, legend, panels, title
 
 _KINDS = {"fixed": "coefficients", "ran_pars": "SDs and correlations", "ran_vals": "group effects"}
 
@@ -19,7 +19,7 @@ def trace(figure: Figure, draws: Mapping[str, Array], chains: int) -> None:
             panel.plot(series, color=COLOURS[chain % len(COLOURS)], linewidth=0.35, alpha=0.65)
         panel.margins(x=0)
         title(panel, name)
-    figure.supxlabel("Draw (one colour for each chain)", fontsize=9)
+    caption(figure, "Draw (one colour for each chain)")
 
 
 def densities(figure: Figure, draws: Mapping[str, Array], level: float) -> None:
@@ -32,7 +32,7 @@ def densities(figure: Figure, draws: Mapping[str, Array], level: float) -> None:
         panel.set(yticks=[], ylim=(0, None))
         panel.spines["left"].set_visible(False)
         title(panel, name)
-    figure.supxlabel(f"Posterior density, with its mean and central {level:.0%} interval", fontsize=9)
+    caption(figure, f"Posterior density, with its mean and central {level:.0%} interval")
 
 
 def mixing(figure: Figure, table: pd.DataFrame, draws: int) -> None:
@@ -47,4 +47,4 @@ def mixing(figure: Figure, table: pd.DataFrame, draws: int) -> None:
         panel.axhline(LARGEST_RHAT, color=GREY, linestyle="--", linewidth=0.8)
         panel.axvline(SMALLEST_ESS / draws, color=GREY, linestyle="--", linewidth=0.8)
         panel.set(xlabel=f"Effective draws per draw ({measure})", ylabel="R-hat", xlim=(0, None))
-    figure.legend(*panel.get_legend_handles_labels(), loc="outside upper center", ncols=3, frameon=False, fontsize=8)
+    legend(panel, loc="lower right", bbox_to_anchor=(1, 1), ncols=3)

@@ -8,19 +8,19 @@ from matplotlib.figure import Figure
 
 from stanglm.fitting.intervals import ESTIMATE_COLUMNS
 from stanglm.model import limits
-from stanglm.report.plots.style import BLUE, COLOURS, GREY, INK, panels, text, title
+from stanglm.report.plots.style import BLUE, COLOURS, GREY, INK, label_places, line, panels, text, title
 
 _MOST_LABELS = 100
 _MOST_ROWS = 300
 
 
-def _forest(panel: Any, table: pd.DataFrame, labels: list[str], null: float | None = 0) -> None:
+def _forest(panel: Any, table: pd.DataFrame, labels: list[str], null: float | None = 0, width: int = 60) -> None:
     places = np.arange(len(table))[::-1]
     if null is not None:
         panel.axvline(null, color=GREY, linewidth=0.8)
     panel.hlines(places, table["conf_low"], table["conf_high"], color=BLUE, linewidth=1.3)
     panel.plot(table["estimate"], places, "o", color=BLUE, markersize=4)
-    panel.set_yticks(places, [text(label) for label in labels])
+    panel.set_yticks(places, [line(label, width) for label in labels])
     panel.set_ylim(-0.7, len(table) - 0.3)
 
 
@@ -53,7 +53,7 @@ def caterpillar(figure: Figure, table: pd.DataFrame, level: float) -> None:
         part = part.sort_values("estimate", ascending=False, kind="stable")
         title(panel, f"{group}: {term}")
         if len(part) <= _MOST_LABELS:
-            _forest(panel, part, part["level"].tolist())
+            _forest(panel, part, part["level"].tolist(), width=28)
             panel.set_xlabel(f"Effect and {level:.0%} interval")
             continue
         ranks = np.arange(1, len(part) + 1)
@@ -78,7 +78,7 @@ def conditional_effects(figure: Figure, table: pd.DataFrame, count: int, is_disc
             x = np.arange(len(part)) + (position - (len(parts) - 1) / 2) * min(0.12, 0.7 / len(parts))
             panel.vlines(x, part["conf_low"], part["conf_high"], color=colour, linewidth=1.3)
             handles += panel.plot(x, part["estimate"], "o", color=colour, markersize=5)
-            panel.set_xticks(range(len(part)), [text(value, 14) for value in part[first]])
+            label_places(panel, part[first].tolist())
             panel.set_xlim(-0.5, len(part) - 0.5)
         else:
             panel.fill_between(part[first], part["conf_low"], part["conf_high"], color=colour, alpha=0.18, linewidth=0)
@@ -87,7 +87,7 @@ def conditional_effects(figure: Figure, table: pd.DataFrame, count: int, is_disc
     if count == 2:
         labels = [text(f"{value:.3g}" if isinstance(value, float) else value) for value, _ in parts]
         is_own = isinstance(figure, Figure)
-        figure.legend(
+        (figure if is_own else panel).legend(
             handles,
             labels,
             title=text(table.columns[1]),

@@ -1,12 +1,14 @@
 """Plots of quantile residuals, and of group effects against their precision."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 from scipy import special
 
 from stanglm.arrays import Array
-from stanglm.report.plots.style import BLUE, GREY, ORANGE, panels, text, title
+from stanglm.report.plots.style import BLUE, GREY, ORANGE, line, panels, title
 
 _MOST_POINTS = 5000
 
@@ -28,7 +30,7 @@ def quantile_residuals(figure: Figure, residuals: Array, predictions: Array) -> 
 
 
 def funnel(figure: Figure, table: pd.DataFrame) -> None:
-    """The ten groups furthest outside the limits are named."""
+    """Up to ten groups furthest outside the limits are named."""
     parts = list(table.groupby(["group", "term"], sort=False))
     for panel, ((group, term), part) in zip(panels(figure, len(parts), 3, 4, 3.2), parts):
         title(panel, f"{group}: {term}")
@@ -36,13 +38,17 @@ def funnel(figure: Figure, table: pd.DataFrame) -> None:
         panel.plot(np.outer(errors, [-1.96, 0, 1.96]), errors, color=GREY, linewidth=0.8)
         panel.plot(part["estimate"], part["std_error"], "o", color=BLUE, markersize=3)
         distances = (part["estimate"] / part["std_error"]).abs()
-        for row in part.loc[distances[distances > 1.96].nlargest(10).index].itertuples():
-            panel.annotate(
-                text(row.level, 14),
-                (row.estimate, row.std_error),
-                (0, 4),
-                textcoords="offset points",
-                fontsize=7,
-                rotation=90,
-            )
         panel.set(xlabel="Effect", ylabel="Standard error", ylim=errors[::-1])
+        _name_points(panel, part.loc[distances[distances > 1.96].nlargest(10).index])
+
+
+def _name_points(panel: Any, table: pd.DataFrame) -> None:
+    """A name that would touch an earlier one is left out."""
+    taken: list[float] = []
+    for row in table.itertuples():
+        if all(abs(row.estimate - other) > np.ptp(panel.get_xlim()) / 25 for other in taken):
+            taken.append(row.estimate)
+            place = row.estimate, row.std_error
+            panel.annotate(
+                line(row.level, 14), place, (0, 4), textcoords="offset points", fontsize=7, rotation=90, ha="center"
+            )

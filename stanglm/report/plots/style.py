@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from scipy import ndimage
 
 from stanglm.arrays import Array
-from stanglm.errors import StanglmError
+from stanglm.errors import StanglmError, counted
 
 # Okabe and Ito's colours, which stay distinct under colour blindness.
 BLUE, ORANGE, GREEN, PINK, GREY, INK = "#0072B2", "#D55E00", "#009E73", "#CC79A7", "#9A9A9A", "#222222"
@@ -29,11 +29,16 @@ def line(label: object, width: int = 40) -> str:
     return text(words if len(words) <= width else f"{words[: width // 2]}…{words[-(width // 2) + 1 :]}", width)
 
 
-def panels(figure: Figure | Axes, count: int, columns: int = 3, width: float = 3.2, height: float = 2.4) -> list[Any]:
-    if isinstance(figure, Axes):  # the user's own, which keep their size and style
-        if count > 1:
-            raise StanglmError(f"This plot has {count} panels, and `ax` holds one. Choose one term or parameter.")
-        return [figure]
+def panels(
+    figure: Figure | Sequence[Axes], count: int, columns: int = 3, width: float = 3.2, height: float = 2.4
+) -> list[Any]:
+    if not isinstance(figure, Figure):  # the user's own axes, which keep their size and style
+        if count != len(figure):
+            raise StanglmError(
+                f"This plot has {counted(count, 'panel')}, and `ax` holds {len(figure)}. Give an axes for each, or "
+                "choose one term or parameter."
+            )
+        return list(figure)
     columns = min(columns, count)
     rows = math.ceil(count / columns)
     figure.set_layout_engine("constrained")
@@ -58,6 +63,14 @@ def label_places(panel: Any, labels: Sequence[object], first: int = 0) -> None:
 
 def title(panel: Any, label: object) -> None:
     panel.set_title(text(label), fontsize=9, loc="left")
+
+
+def caption(figure: Figure | Sequence[Axes], words: str) -> None:
+    """Under all the panels."""
+    if isinstance(figure, Figure):
+        figure.supxlabel(words, fontsize=9)
+    else:
+        figure[-1].set_xlabel(words)
 
 
 def legend(panel: Any, **options: Any) -> None:
