@@ -169,3 +169,14 @@ def test_no_labels_overlap():
         labels = labels_of(figure.axes[0])
         assert len({label.get_text() for label in labels}) >= count
         assert not any(a.overlaps(b) for a, b in combinations([label.get_window_extent() for label in labels], 2))
+
+
+def test_the_report_has_the_checks_the_influence_and_the_median_odds_ratio(tmp_path):
+    fit = stanglm.fit_ml("k | trials(n) ~ x + (1 | c)", DATA.assign(c=DATA.c.astype(str) + HOSTILE))
+    fit.report(tmp_path / "report.html")
+    page = BeautifulSoup((tmp_path / "report.html").read_text(), "html.parser")
+    rows = [[cell.text for cell in row.find_all("td", recursive=False)] for row in page.find_all("tr")]
+    for table in (fit.check().drop(columns="ok"), fit.influence().reset_index(), fit.median_odds_ratio().reset_index()):
+        assert [f"{cell:.5g}" if isinstance(cell, float) else cell for cell in table.iloc[0]] in rows
+    assert all(image["src"].startswith("data:") for image in page.find_all("img"))
+    assert re.search("Quantile residuals.*funnel", page.text, re.DOTALL)

@@ -15,9 +15,11 @@ from stanglm.fitting.intervals import Interval
 from stanglm.fitting.results import BayesResult, Result
 from stanglm.model.labels import MAIN_EFFECTS
 from stanglm.report.facts import facts, reservations, title, verdicts
-from stanglm.report.plots import chains, empirical_bayes, estimates, figures
+from stanglm.report.misfit import most_influential, residual_checks
+from stanglm.report.plots import chains, empirical_bayes, estimates, figures, residuals
 from stanglm.report.plots.style import density
 from stanglm.report.text import describe_eb, formatted, headings, shown_columns
+from stanglm.summaries.median_odds_ratio import has_median_odds_ratio, median_odds_ratios
 from stanglm.summaries.posterior import named_draws
 from stanglm.summaries.prior_table import prior_table
 
@@ -74,7 +76,15 @@ def fit_page(result: Result, table: pd.DataFrame, eb: pd.DataFrame | None, recor
     effects = None
     if model.groups:
         effects = _image("Group effects.", estimates.caterpillar, _first_panels(table[is_effect]), 0.95)
-    context: dict[str, Any] = {}
+        caption = "Group effects against their standard errors. Those outside the funnel can be told from zero."
+        checks.append(_image(caption, residuals.funnel, _first_panels(table[is_effect])))
+    context: dict[str, Any] = {"influence": most_influential(result)}
+    if tests := residual_checks(result):
+        caption = "Quantile residuals, which are standard normal at every prediction if the model is right."
+        checks.insert(0, _image(caption, residuals.quantile_residuals, tests.residuals, tests.predictions))
+        context["misfit"] = tests.table().drop(columns="ok")
+    if has_median_odds_ratio(model):
+        context["median_odds_ratios"] = median_odds_ratios(result, Interval()).reset_index()
     if isinstance(result, BayesResult):
         caption = (
             "Mixing of every parameter. The dashed lines are the thresholds for the main ones; "
@@ -82,7 +92,7 @@ def fit_page(result: Result, table: pd.DataFrame, eb: pd.DataFrame | None, recor
         )
         checks.insert(0, _image(caption, chains.mixing, table, result.parameters.count))
         main = named_draws(model, result.parameters, MAIN_EFFECTS)
-        context = {
+        context |= {
             "priors": prior_table(model, result.priors).fillna(""),
             "diagnostics": result.posterior.diagnostics,
             "explorer": [_explorer(values, result.settings.chains) | {"name": name} for name, values in main.items()],
