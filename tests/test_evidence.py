@@ -15,7 +15,7 @@ def test_a_bayes_factor_is_the_ratio_of_marginal_likelihoods(z):
     x = np.tile([-1.0, 1.0], 50)
     fit = quick_fit(
         "y | se(s) ~ 0 + x",
-        pd.DataFrame({"x": x, "y": z / 10 * x + np.repeat([-1, 1], 50), "s": 1.0}),
+        pd.DataFrame({"x": x, "y": z / 10 * x + np.linspace(-1, 1, 50).repeat(2), "s": 1.0}),
         priors={"b": "normal(0, 0.5)"},
     )
     found, exact = fit.bayes_factor("x"), stats.norm.pdf(z / 10, 0, np.hypot(0.1, 0.5)) / stats.norm.pdf(z / 10, 0, 0.1)

@@ -43,7 +43,7 @@ def drawn(draw: Callable[..., None], *arguments: Any, ax: Any = None) -> Figure:
 
 
 class Plots:
-    """Each method returns a matplotlib Figure, which `pyplot.show()` shows. `ax` takes your own axes, one for each panel.
+    """Each method returns a matplotlib Figure, which `pyplot.show()` shows. `ax` takes your axes, one for each panel.
 
     >>> fb.plot.caterpillar().savefig("subjects.pdf")
     """

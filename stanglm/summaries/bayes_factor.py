@@ -1,4 +1,4 @@
-"""The evidence that a coefficient is not zero, by the Savage-Dickey ratio of its prior and posterior densities there."""
+"""The evidence that a coefficient is not zero, as the ratio of its prior and posterior densities there."""
 
 import numpy as np
 import pandas as pd

@@ -49,11 +49,12 @@ def caterpillar(figure: Figure, table: pd.DataFrame, level: float) -> None:
     """Few groups are named. Many are drawn by rank, as a band."""
     parts = list(table.groupby(["group", "term"], sort=False))
     named = max((len(part) for _, part in parts if len(part) <= _MOST_LABELS), default=0)
-    for panel, ((group, term), part) in zip(panels(figure, len(parts), 3, 3.8, max(3, 1 + 0.17 * named)), parts):
+    inches = 3.4 + 0.06 * min(table["level"].str.len().max(), 40), max(3, 1 + 0.17 * named)
+    for panel, ((group, term), part) in zip(panels(figure, len(parts), 3, *inches), parts):
         part = part.sort_values("estimate", ascending=False, kind="stable")
         title(panel, f"{group}: {term}")
         if len(part) <= _MOST_LABELS:
-            _forest(panel, part, part["level"].tolist(), width=28)
+            _forest(panel, part, part["level"].tolist(), width=40)
             panel.set_xlabel(f"Effect and {level:.0%} interval")
             continue
         ranks = np.arange(1, len(part) + 1)
