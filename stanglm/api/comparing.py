@@ -141,7 +141,9 @@ def table(
     True
     """
     style = Style(digits, tuple(as_names(columns)), tuple(as_names(effects)), labels or {})
-    if len(fits) == 1 and isinstance(fits[0], pd.DataFrame) and not named:
+    if len(fits) == 1 and isinstance(fits[0], Elpd) and not named:
+        return of_frame(pd.Series({"elpd": fits[0].elpd, "std_error": fits[0].se}, name=fits[0].scheme), style)
+    if len(fits) == 1 and isinstance(fits[0], pd.DataFrame | pd.Series) and not named:
         return of_frame(fits[0], style)
     by_name = named_fits(fits, named)
     if not by_name or not all(isinstance(fit, Fit) for fit in by_name.values()):

@@ -7,7 +7,7 @@ from typing import Any
 
 import pandas as pd
 
-from stanglm.errors import require_choice, require_whole
+from stanglm.errors import StanglmError, require_choice, require_whole
 from stanglm.model.labels import MAIN_EFFECTS
 from stanglm.report.table import Table
 
@@ -112,16 +112,23 @@ def of_fits(
     return Table(frame, header, sections, notes)
 
 
-def of_frame(result: pd.DataFrame, style: Style) -> Table:
-    """Its first columns that are not decimal numbers are its labels."""
-    frame = pd.DataFrame(result if result.index.name is None else result.reset_index()).dropna(axis=1, how="all")
+def of_frame(result: pd.DataFrame | pd.Series, style: Style) -> Table:
+    """Its first columns that are not decimal numbers are its labels. A series is one row."""
+    frame = pd.DataFrame(result.to_frame().T.infer_objects() if isinstance(result, pd.Series) else result)
+    if any(frame.index.names) or frame.index.dtype.kind != "i":
+        frame = frame.reset_index(names=[name or "" for name in frame.index.names], allow_duplicates=True)
+    if frame.empty or frame.columns.has_duplicates:
+        raise StanglmError("A table needs a result that has some rows, and no two columns of one name.")
+    frame = frame.dropna(axis=1, how="all")
     names = [str(name) for name in frame]
     count = (
         names.index("estimate")
         if "estimate" in names
         else max(int(frame.dtypes.map(lambda t: t.kind == "f").argmax()), 1)
     )
-    shown = ["interval" if name == "conf_low" else name for name in names[count:] if name != "conf_high"]
+    shown = names[count:]
+    if {"conf_low", "conf_high"} <= set(shown):
+        shown = ["interval" if name == "conf_low" else name for name in shown if name != "conf_high"]
     for column in style.columns:
         require_choice("column", column, shown)
     columns = [*names[:count], *(style.columns or shown)]
