@@ -9,7 +9,7 @@ import pytest
 
 import stanglm
 from stanglm.cli import main
-from tests.support import EVERYTHING, SLEEP, SLEEP_CSV, dataset
+from tests.support import EVERYTHING, SLEEP, SLEEP_CSV, dataset, simulated
 
 FIT = ["fit", str(SLEEP_CSV), SLEEP]
 BAYES = [*FIT, "--engine", "stanli", "--seed", "1"]
@@ -128,3 +128,29 @@ def test_a_report_that_fails_does_not_cost_the_fit(tmp_path, monkeypatch, capsys
     assert main(["fit", str(SLEEP_CSV), SLEEP, "--method", "ml", "--out", str(tmp_path)]) == 0
     assert "The report was left out" in capsys.readouterr().err
     assert stanglm.load(tmp_path).nobs == 180
+
+
+def test_a_prediction_file_keeps_the_inputs_columns_after_its_own(tmp_path, capsys):
+    data = simulated()
+    stanglm.fit_ml("n ~ x", data.assign(x=data.x.mask(data.index == 1)), "ordinal").save(
+        fit := str(tmp_path / "fit.nc")
+    )
+    (tmp_path / "new.csv").write_text("id,x,estimate,note\n007,1.5,3,=1+1\n8,2,,b\n")
+    assert main(["predict", fit, str(tmp_path / "new.csv")]) == 0
+    header, *rows = (line.split(",") for line in capsys.readouterr().out.splitlines())
+    assert header == [
+        "row",
+        "category",
+        "estimate",
+        "std_error",
+        "conf_low",
+        "conf_high",
+        "response",
+        "id",
+        "x",
+        "estimate_",
+        "note",
+    ]
+    assert [row[-4:] for row in rows] == [["007", "1.5", "3", "'=1+1"]] * 5 + [["8", "2.0", "", "b"]] * 5
+    assert main(["predict", fit, "--kind", "linear"]) == 0
+    np.testing.assert_allclose(pd.read_csv(io.StringIO(capsys.readouterr().out)).x[:3], [data.x[0], np.nan, data.x[2]])

@@ -25,7 +25,7 @@ from stanglm.programs.settings import SamplerSettings
 from stanglm.programs.strategy import choose_program
 from stanglm.reading.options import ReadOptions
 from stanglm.report.facts import verdicts
-from stanglm.report.spreadsheet import prediction_csv, to_csv
+from stanglm.report.spreadsheet import prediction_table, to_csv
 from stanglm.report.text import aligned, describe, p_value
 from stanglm.validation.comparison import require_same_rows
 
@@ -133,7 +133,7 @@ def _load_named(paths: list[str]) -> dict[str, Any]:
 def predict(fit: str, newdata: str | None = None, **options: Any) -> int:
     loaded, reading = api.load(fit), _reading(options)
     table = None if newdata is None else load_table(newdata, loaded._result.model.spec, reading)
-    print(prediction_csv(loaded.predict(table, **options), loaded._result.model), end="")
+    print(to_csv(prediction_table(loaded.predict(table, **options), loaded._result.model, table)), end="")
     return _status([loaded])
 
 

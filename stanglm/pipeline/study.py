@@ -26,7 +26,7 @@ from stanglm.prediction.prediction import predict
 from stanglm.report.cells import Style
 from stanglm.report.facts import facts, verdicts
 from stanglm.report.publication import publication_table
-from stanglm.report.spreadsheet import prediction_csv, to_csv
+from stanglm.report.spreadsheet import prediction_table, to_csv
 
 _TABLES = ("table.csv", "table.html", "table.md", "table.tex")
 
@@ -132,8 +132,8 @@ class _Writer:
         return pd.concat(tables, ignore_index=True)
 
     def _prediction(self, prediction: Prediction) -> str:
-        parts = [
-            predict(self.load(fit)._result, table, prediction.request, prediction.interval)
-            for fit, table in prediction.parts
-        ]
-        return prediction_csv(pd.concat(parts).sort_index(), prediction.parts[0][0].task.model)
+        parts = []
+        for fit, table in prediction.parts:
+            found = predict(self.load(fit)._result, table, prediction.request, prediction.interval)
+            parts.append(prediction_table(found, fit.task.model, table))
+        return to_csv(pd.concat(parts).sort_index(kind="stable"))

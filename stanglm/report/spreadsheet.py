@@ -2,6 +2,7 @@
 
 import re
 
+import numpy as np
 import pandas as pd
 
 from stanglm.model.columns import FILE_ROW
@@ -21,9 +22,16 @@ def to_csv(table: pd.DataFrame) -> str:
     return safe.rename(columns=as_text).to_csv(index=False, lineterminator="\n")
 
 
-def prediction_csv(predictions: pd.DataFrame, model: Model) -> str:
-    """A file's rows are numbered from one."""
+def prediction_table(predictions: pd.DataFrame, model: Model, table: pd.DataFrame | None) -> pd.DataFrame:
+    """The row's number from one, the predictions, and then the columns of `table`, or else those that were fitted."""
     index, predictions = predictions.index, predictions.assign(**response_columns(model))
-    return to_csv(
-        predictions.assign(row=index + 1 if index.name == FILE_ROW else list(index))[["row", *predictions.columns]]
-    )
+    predictions.insert(0, "row", index + 1 if index.name == FILE_ROW else list(index))
+    if table is None:
+        table = model.frame.set_axis(np.flatnonzero(model.is_used)).reindex(range(len(model.index)))
+    inputs = table.convert_dtypes().iloc[np.arange(len(table)).repeat(len(index) // max(len(table), 1))]
+    names = list(predictions)
+    for name in inputs:
+        while name in names:
+            name = f"{name}_"
+        names.append(name)
+    return pd.concat([predictions, inputs.set_axis(index)], axis=1).set_axis(names, axis=1)
