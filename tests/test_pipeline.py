@@ -193,3 +193,52 @@ def test_a_job_that_kills_its_process_fails_alone():
     results = dict(Workers(2).run([partial(square_or_die, number) for number in range(5)]))
     assert isinstance(results.pop(2), stanglm.EngineError)
     assert results == {0: 0, 1: 1, 3: 9, 4: 16}
+
+
+QUESTIONS = """
+data = "data.csv"
+method = "ml"
+[models.one]
+formula = "y ~ x + f + (1 | a)"
+[models.split]
+formula = "y ~ f + (1 | a)"
+by = "half"
+[anova.terms]
+model = "one"
+type = 2
+[means.arms]
+model = "one"
+factor = "f"
+at = { x = 1 }
+contrast = "reference"
+[means.halves]
+model = "split"
+factor = "f"
+[check.one]
+model = "one"
+seed = 3
+"""
+
+
+def test_a_study_gives_the_answers_that_python_does(tmp_path):
+    assert main([*prepare(tmp_path, QUESTIONS), "--workers", "1"]) == 0
+    one = stanglm.load((out := tmp_path / "analysis-results") / "models/one")
+    halves = [stanglm.fit_ml("y ~ f + (1 | a)", rows).marginal_means("f") for _, rows in DATA.groupby("half")]
+    for stem, expected in {
+        "anova-terms": one.anova(2),
+        "means-arms": one.contrast("f", method="reference", at={"x": 1}),
+        "means-halves": pd.concat(halves),
+        "check-one": one.check(3),
+    }.items():
+        found = pd.read_csv(out / f"{stem}.csv")
+        np.testing.assert_allclose(found.select_dtypes("number"), expected.select_dtypes("number"), rtol=1e-4)
+    assert "ANOVA: terms" in (out / "report.html").read_text()
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [("type = 2", "type = 1"), ('factor = "f"', 'factor = "g"'), ('"reference"', '"first"'), ('"ml"', '"bayes"')],
+)
+def test_a_wrong_question_stops_a_study_before_any_fit(old, new, tmp_path, capsys):
+    assert main(prepare(tmp_path, QUESTIONS.replace(old, new))) == 2
+    assert "Nothing was fitted" in capsys.readouterr().err

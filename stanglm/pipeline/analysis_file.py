@@ -2,8 +2,9 @@
 
 import re
 import tomllib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +20,8 @@ from stanglm.model.columns import as_labels, select_columns
 from stanglm.model.lookup import find_grouping
 from stanglm.model.spec import Spec
 from stanglm.notices import notify
-from stanglm.pipeline.plan import Comparison, Plan, PlannedFit, Prediction
+from stanglm.pipeline import questions
+from stanglm.pipeline.plan import Comparison, Plan, PlannedFit, Prediction, Question
 from stanglm.prediction.prediction import Request
 from stanglm.programs.settings import SamplerSettings
 from stanglm.reading.options import ReadOptions
@@ -42,7 +44,12 @@ _SAMPLER = {
 }
 _LIKELIHOOD = {"nagq": int | str, "reml": bool}
 _MODEL = {"formula": str, "method": str, "by": str, "priors": dict, **_SOURCE, **_DECLARED, **_SAMPLER, **_LIKELIHOOD}
-_TOP = {"out": str, "title": str, "models": dict, "comparisons": dict, "predictions": dict, **_MODEL}
+_TOP = {
+    "out": str,
+    "title": str,
+    **dict.fromkeys(("models", "comparisons", "predictions", *questions.SETTINGS), dict),
+    **_MODEL,
+}
 _COMPARISON = {"models": list, "group": str}
 _PREDICTION = {"model": str, "kind": str, "groups": str, "include": list | dict, "level": float, **_SOURCE}
 
@@ -58,7 +65,12 @@ def read_plan(path: Path, out: str | None) -> Plan:
         if not document.get("models"):
             raise StanglmError("There is no model. Add a [models.NAME] section with a formula.")
         shared = {key: value for key, value in document.items() if key in _MODEL}
-        adders = {"models": planner.model, "comparisons": planner.comparison, "predictions": planner.prediction}
+        adders: dict[str, Callable[..., None]] = {
+            "models": planner.model,
+            "comparisons": planner.comparison,
+            "predictions": planner.prediction,
+        }
+        adders |= {kind: partial(planner.question, kind) for kind in questions.SETTINGS}
         for kind, add in adders.items():
             for name, section in document.get(kind, {}).items():
                 with planner.noting(f"[{kind}.{name}]"):
@@ -68,7 +80,9 @@ def read_plan(path: Path, out: str | None) -> Plan:
         raise StanglmError("\n  ".join([f"Nothing was fitted, because {path} needs mending:", *planner.problems]))
     folder = Path(out) if out else path.parent / document.get("out", f"{path.stem}-results")
     fits = [fit for fits in planner.fits.values() for fit in fits]
-    return Plan(document.get("title", path.stem), folder, fits, planner.comparisons, planner.predictions)
+    return Plan(
+        document.get("title", path.stem), folder, fits, planner.comparisons, planner.predictions, planner.questions
+    )
 
 
 def _check_name(name: str, names: Iterable[str]) -> None:
@@ -108,6 +122,7 @@ class _Planner:
         self.fits: dict[str, list[PlannedFit]] = {}
         self.comparisons: dict[str, Comparison] = {}
         self.predictions: dict[str, Prediction] = {}
+        self.questions: dict[str, Question] = {}
 
     @contextmanager
     def noting(self, place: str) -> Iterator[None]:
@@ -185,3 +200,8 @@ class _Planner:
             request.rows(fit.task.model, table)
             parts.append((fit, table))
         self.predictions[name] = Prediction(parts, request, Interval(section.get("level", 0.95)))
+
+    def question(self, kind: str, name: str, section: Any, shared: Mapping[str, Any]) -> None:
+        _check_keys(section, {"model": str, **questions.SETTINGS[kind]}, "model")
+        fits, given = self._named(section["model"]), _only(section, questions.SETTINGS[kind])
+        self.questions[f"{kind}-{name}"] = questions.question(kind, fits, given)

@@ -4,6 +4,7 @@ import hashlib
 import re
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
@@ -48,9 +49,20 @@ class Prediction:
 
 
 @dataclass(frozen=True, eq=False)
+class Question:
+    """A method of each of a model's fits, and its arguments."""
+
+    fits: list[PlannedFit]
+    method: str
+    arguments: dict[str, Any]
+
+
+@dataclass(frozen=True, eq=False)
 class Plan:
     title: str
     out: Path
     fits: list[PlannedFit]
     comparisons: dict[str, Comparison]
     predictions: dict[str, Prediction]
+    #: By the stem of the file that answers it.
+    questions: dict[str, Question]

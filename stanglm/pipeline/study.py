@@ -21,7 +21,7 @@ from stanglm.notices import notify
 from stanglm.parallel import single_threaded_blas
 from stanglm.pipeline.analysis_file import read_plan
 from stanglm.pipeline.fitting import folder_of, update_fits
-from stanglm.pipeline.plan import Comparison, Plan, PlannedFit, Prediction
+from stanglm.pipeline.plan import Comparison, Plan, PlannedFit, Prediction, Question
 from stanglm.prediction.prediction import predict
 from stanglm.report.cells import Style
 from stanglm.report.facts import facts, verdicts
@@ -36,7 +36,7 @@ class Outcome:
     out: Path
     #: By fit: "ok", "failed its checks" or "failed".
     statuses: dict[str, str]
-    #: By fit, comparison or prediction.
+    #: By fit, or by the file that could not be made.
     errors: dict[str, str]
 
 
@@ -48,6 +48,7 @@ def run_study(path: Path, out: str | None, workers: Workers) -> Outcome:
     derived = [
         *(f"compare-{name}.csv" for name in plan.comparisons),
         *(f"predict-{name}.csv" for name in plan.predictions),
+        *(f"{stem}.csv" for stem in plan.questions),
     ]
     folder.require_free(["report.html", *_TABLES, *derived])
     failures = update_fits(plan, workers)
@@ -110,6 +111,11 @@ class _Writer:
         for name, prediction in self.plan.predictions.items():
             with self._step(f"predict-{name}.csv") as file:
                 file.write_bytes(self._prediction(prediction).encode())
+        answers = {}
+        for stem, question in self.plan.questions.items():
+            with self._step(f"{stem}.csv") as file:
+                answers[stem] = self._answer(question)
+                file.write_bytes(to_csv(answers[stem]).encode())
         results = {fit.name: self.load(fit)._result for fit in fits}
         table = publication_table(results, None, Interval(), Style()) if results else None
         if table:
@@ -120,7 +126,13 @@ class _Writer:
         }
         models = [(fit.name, f"models/{fit.folder}", facts(results[fit.name])) for fit in fits]
         page = study_page(
-            self.plan.title, problems=problems, models=models, table=table, comparisons=comparisons, versions=versions()
+            self.plan.title,
+            problems=problems,
+            models=models,
+            table=table,
+            comparisons=comparisons,
+            answers=answers,
+            versions=versions(),
         )
         (self.stage / "report.html").write_bytes(page.encode())
 
@@ -129,6 +141,14 @@ class _Writer:
         for level in dict.fromkeys(fit.level for fit in comparison.fits):
             fits = {fit.name: self.load(fit) for fit in comparison.fits if fit.level == level}
             tables.append(api.compare(fits, group=comparison.group).reset_index())
+        return pd.concat(tables, ignore_index=True)
+
+    def _answer(self, question: Question) -> pd.DataFrame:
+        """A model that is split gets a first column, which names the fit."""
+        tables = [getattr(self.load(fit), question.method)(**question.arguments) for fit in question.fits]
+        for fit, table in zip(question.fits, tables):
+            if fit.by:
+                table.insert(0, "model" if "model" not in table else "model_", fit.name)
         return pd.concat(tables, ignore_index=True)
 
     def _prediction(self, prediction: Prediction) -> str:

@@ -18,9 +18,13 @@ from stanglm.model.model import Model
 from stanglm.prediction.plug_in import Linearised
 
 
-def anova(result: MLResult, kind: int, method: str) -> pd.DataFrame:
+def check_options(kind: int, method: str) -> None:
     require_choice("type", str(kind), ("2", "3"))
     require_choice("df", method, ("satterthwaite", "kenward-roger"))
+
+
+def anova(result: MLResult, kind: int, method: str) -> pd.DataFrame:
+    check_options(kind, method)
     adjusted, beta, table = _kenward_roger(result) if method == "kenward-roger" else None, result.parameters.beta, []
     for term, rows in _hypotheses(result.model, int(kind)):
         if not len(rows) or result.depends_on_separated(rows).any():
