@@ -242,3 +242,16 @@ def test_a_study_gives_the_answers_that_python_does(tmp_path):
 def test_a_wrong_question_stops_a_study_before_any_fit(old, new, tmp_path, capsys):
     assert main(prepare(tmp_path, QUESTIONS.replace(old, new))) == 2
     assert "Nothing was fitted" in capsys.readouterr().err
+
+
+def test_models_can_share_their_complete_rows(tmp_path, capsys):
+    study = TINY + '[models.two]\nformula = "y ~ w + (1 | a)"\n[comparisons.both]\nmodels = ["one", "two"]\n'
+    command, gappy = prepare(tmp_path, study), DATA.assign(x=DATA.x.mask(DATA.index < 5), w=DATA.w.mask(DATA.c == 0))
+    gappy.assign(shift=np.nan).to_csv(tmp_path / "data.csv", index=False)
+    assert main(command) == 2
+    assert "common_rows" in capsys.readouterr().err
+    (tmp_path / "analysis.toml").write_text("common_rows = true\n" + study)
+    assert main([*command, "--workers", "1"]) == 0
+    for name in ("one", "two"):
+        fit = stanglm.load(tmp_path / "analysis-results/models" / name)
+        assert fit.loglik == pytest.approx(stanglm.fit_ml(fit.formula, gappy.dropna()).loglik)

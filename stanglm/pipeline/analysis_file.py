@@ -3,7 +3,7 @@
 import re
 import tomllib
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -16,6 +16,7 @@ from stanglm.errors import StanglmError, counted, require_choice
 from stanglm.fitting.intervals import Interval
 from stanglm.fitting.tasks import Task
 from stanglm.mle.search import MLSettings
+from stanglm.model.building import formula_columns
 from stanglm.model.columns import as_labels, select_columns
 from stanglm.model.lookup import find_grouping
 from stanglm.model.spec import Spec
@@ -43,7 +44,17 @@ _SAMPLER = {
     **{"adapt_delta": float, "prior_only": bool, "engine": str, "strategy": str},
 }
 _LIKELIHOOD = {"nagq": int | str, "reml": bool}
-_MODEL = {"formula": str, "method": str, "by": str, "priors": dict, **_SOURCE, **_DECLARED, **_SAMPLER, **_LIKELIHOOD}
+_MODEL = {
+    "formula": str,
+    "method": str,
+    "by": str,
+    "common_rows": bool,
+    "priors": dict,
+    **_SOURCE,
+    **_DECLARED,
+    **_SAMPLER,
+    **_LIKELIHOOD,
+}
 _TOP = {
     "out": str,
     "title": str,
@@ -65,6 +76,7 @@ def read_plan(path: Path, out: str | None) -> Plan:
         if not document.get("models"):
             raise StanglmError("There is no model. Add a [models.NAME] section with a formula.")
         shared = {key: value for key, value in document.items() if key in _MODEL}
+        planner.find_gaps(document["models"].values(), shared)
         adders: dict[str, Callable[..., None]] = {
             "models": planner.model,
             "comparisons": planner.comparison,
@@ -107,6 +119,12 @@ def _check_keys(section: Any, types: Mapping[str, Any], *required: str) -> None:
             raise StanglmError(f"It needs a setting for {key}.")
 
 
+def _model_settings(section: Any, shared: Mapping[str, Any]) -> dict[str, Any]:
+    _check_keys(section, _MODEL)
+    _check_keys(given := {**shared, **section}, _MODEL, "formula", "data")
+    return given
+
+
 def _only(settings: Mapping[str, Any], keys: Mapping[str, Any]) -> dict[str, Any]:
     return {key: settings[key] for key in keys if key in settings}
 
@@ -120,6 +138,8 @@ class _Planner:
         self.folder = folder
         self.problems: list[str] = []
         self.fits: dict[str, list[PlannedFit]] = {}
+        #: By file and sheet: which rows lack a value that some model with `common_rows` needs.
+        self.gaps: dict[tuple[Path, str | None], pd.Series] = {}
         self.comparisons: dict[str, Comparison] = {}
         self.predictions: dict[str, Prediction] = {}
         self.questions: dict[str, Question] = {}
@@ -135,10 +155,19 @@ class _Planner:
         options = _only(settings, _SOURCE)
         return self.folder / Path(options.pop("data")).expanduser(), ReadOptions(**options, names=[by] if by else [])
 
+    def find_gaps(self, sections: Iterable[Any], shared: Mapping[str, Any]) -> None:
+        for section in sections:
+            with suppress(StanglmError):  # reported when the model is added
+                if (given := _model_settings(section, shared)).get("common_rows"):
+                    (path, reading), spec = self._source(given, given.get("by")), Spec.among(given)
+                    table = load_table(path, spec, reading)
+                    gaps = formula_columns(table, spec.parsed(list(table.columns)).names).isna().any(axis=1)
+                    key = path.resolve(), reading.sheet
+                    self.gaps[key] = gaps | self.gaps.get(key, False)
+
     def model(self, name: str, section: Any, shared: Mapping[str, Any]) -> None:
         self.fits[name] = []
-        _check_keys(section, _MODEL)
-        _check_keys(given := {**shared, **section}, _MODEL, "formula", "data")
+        given = _model_settings(section, shared)
         require_choice("method", method := given.get("method", "bayes"), ("bayes", "ml", "pql"))
         if foreign := _only(section, _LIKELIHOOD if method == "bayes" else {**_SAMPLER, "priors": dict}):
             raise StanglmError(f"{next(iter(foreign))} does not apply to the method {method}.")
@@ -149,6 +178,10 @@ class _Planner:
             settings = MLSettings(**_only(given, _LIKELIHOOD), method=method)
         path, reading = self._source(given, by := given.get("by"))
         table = load_table(path, Spec.among(given), reading)
+        gaps = self.gaps.get((path.resolve(), reading.sheet))
+        if given.get("common_rows") and gaps is not None and gaps.any():
+            notify(f"{name}: leaving out {counted(int(gaps.sum()), 'row')} that some model cannot use.")
+            table = table[~gaps]
         parts: dict[str | None, pd.DataFrame] = {None: table}
         if by:
             levels = _levels(table, by)

@@ -23,7 +23,7 @@ def require_same_rows(models: Sequence[Model]) -> None:
         if other.nobs != first.nobs:
             raise StanglmError(
                 f"The fits are of different rows: {first.nobs:,} and {other.nobs:,}. If a predictor has missing "
-                "values, drop those rows before fitting either model."
+                "values, drop those rows before fitting either model, or set common_rows = true in an analysis file."
             )
         shared = first.frame.columns.intersection(other.frame.columns)
         ours, theirs = ([m.as_numbers(m.y), m.trials, m.observations.weights] for m in (first, other))
