@@ -57,7 +57,7 @@ def label_places(panel: Any, labels: Sequence[object], first: int = 0) -> None:
     names = [str(label) for label in labels]
     room = 11 * panel.figure.get_figwidth() * panel.get_position().width / len(names)  # in characters
     is_upright = min(max(map(len, names)), 14) > room
-    shown = [line(name) if is_upright else text(name, 14) for name in names]
+    shown = [line(name, 20) if is_upright else text(name, 14) for name in names]
     panel.set_xticks(np.arange(len(names)) + first, shown, rotation=90 * is_upright)
 
 
