@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from benchmarks import families, features, likelihood, sampling, scale, suite
+from benchmarks import families, features, likelihood, questions, sampling, scale, suite
 
 
 @pytest.mark.xdist_group("one Gaussian level")
@@ -17,6 +17,7 @@ from benchmarks import families, features, likelihood, sampling, scale, suite
         (likelihood, "--cases cbpp_agq", "cbpp_agq | 9"),
         (features, "--cases sleepstudy", "stanglm predict"),
         (families, "--cases wine_laplace --parts ml", "wine_laplace"),
+        (questions, "--parts r --cases cbpp --steps bootstrap --runs 20", "cbpp | bootstrap"),
     ],
 )
 def test_a_benchmark_prints_its_table(script, arguments, label, monkeypatch, capsys):

@@ -8,6 +8,7 @@ import pytest
 from scipy import stats
 
 import stanglm
+from benchmarks.questions import SURVEY, survey
 from stanglm.prediction.multiplicity import Adjustment
 from tests.support import dataset, quick_fit, reference, simulated
 
@@ -155,3 +156,12 @@ def test_a_lognormal_mean_has_the_interval_of_its_prediction():
 def test_a_comparison_says_when_two_formulas_are_one_model(other, is_same, capsys):
     stanglm.compare([stanglm.fit_ml(formula, DATA, reml=False) for formula in ("y ~ f * x + (w | a)", other)])
     assert ("are one model" in capsys.readouterr().err) == is_same
+
+
+def test_one_call_poststratifies_a_survey_to_its_states():
+    """The states of one survey share the errors of the other factors, so benchmarks/questions.py measures the rate."""
+    sample, census, truth = survey(seed=0)
+    states = stanglm.fit_ml(SURVEY, sample).average(census, by="state", weights="count")
+    assert states.state.tolist() == list(range(50))
+    assert ((states.conf_low < truth) & (truth < states.conf_high)).sum() >= 44
+    assert 0.7 < np.sqrt(np.mean(((states.estimate - truth) / states.std_error) ** 2)) < 1.3
