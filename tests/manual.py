@@ -43,8 +43,9 @@ def run_command(line):
 
 
 def with_fresh_output(page, folder):
-    shutil.copytree(ROOT / "stanglm/datasets", folder / "stanglm/datasets")
-    shutil.copytree(ROOT / "examples", folder / "examples", ignore=shutil.ignore_patterns("*.png"))
+    for data in ("stanglm/datasets", "tests/data"):
+        shutil.copytree(ROOT / data, folder / data)
+    (folder / "examples/figures").mkdir(parents=True, exist_ok=True)
     namespace, outputs = {}, []
 
     def run(block):
