@@ -1,6 +1,7 @@
-"""Runs the code in the manual. `python -m tests.manual` also rewrites its output and figures.
+"""Runs the code in the manual. `python -m tests.manual` also rewrites its output, figures and reference.
 
 A `text` block holds the output of the block before it. A `toml` block is written to the file that its first line names.
+The reference's `py` blocks are signatures, and its `pycon` blocks are run as doctests.
 """
 
 import io
@@ -10,6 +11,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import tomllib
 import types
 from contextlib import chdir, redirect_stdout
 from pathlib import Path
@@ -18,8 +20,10 @@ from unittest import mock
 from distributed import LocalCluster
 
 from stanglm.cli import main
+from tests.reference_page import reference_page
 from tests.support import ROOT
 
+REFERENCE = ROOT / "docs/reference.md"
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("examples/*.md"))]
 BLOCK = re.compile(r"^```(\w+)\n(.*?)^```$", re.DOTALL | re.MULTILINE)
 
@@ -38,6 +42,9 @@ def run_command(line):
     program, *arguments = shlex.split(line, comments=True)
     if program == "make":  # too slow here: tests/test_make.py runs them
         subprocess.run(["make", "--dry-run", *arguments], cwd=ROOT, check=True, capture_output=True)
+    elif program == "pip":  # tests/test_installation.py installs
+        project = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
+        assert set(re.findall(r"\w+", arguments[-1])) <= set(project["optional-dependencies"]), line
     else:
         assert (program, main(arguments)) == ("stanglm", 0), line
 
@@ -57,7 +64,7 @@ def with_fresh_output(page, folder):
                 exec(compile(code, str(page), "exec"), namespace)
             elif language == "toml":
                 Path(code.splitlines()[0].removeprefix("# ")).write_text(code)
-            else:
+            elif language not in ("py", "pycon"):
                 for line in code.splitlines():
                     run_command(line)
         outputs.append("".join(f"{line.rstrip()}\n" for line in output.getvalue().splitlines()))
@@ -65,12 +72,14 @@ def with_fresh_output(page, folder):
 
     sys.modules.setdefault("dask_jobqueue", types.ModuleType("dask_jobqueue"))
     with chdir(folder), mock.patch("dask_jobqueue.SLURMCluster", LocalStandIn, create=True):
-        return BLOCK.sub(run, page.read_text())
+        return BLOCK.sub(run, page.read_text(encoding="utf-8"))
 
 
 if __name__ == "__main__":
     for page in [ROOT / name for name in sys.argv[1:]] or PAGES:
         with tempfile.TemporaryDirectory() as scratch:
-            page.write_text(with_fresh_output(page, Path(scratch)))
-            shutil.copytree(Path(scratch, "examples/figures"), ROOT / "examples/figures", dirs_exist_ok=True)
+            fresh = reference_page() if page == REFERENCE else with_fresh_output(page, Path(scratch))
+            page.write_text(fresh, encoding="utf-8")
+            for figure in Path(scratch).glob("examples/figures/*"):
+                shutil.copy(figure, ROOT / "examples/figures")
         print(f"Rewrote {page.relative_to(ROOT)}")
