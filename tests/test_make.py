@@ -16,7 +16,7 @@ from tests.waiting import DEADLINE
 
 pytestmark = pytest.mark.slow
 
-LINES = dict.fromkeys(line for page in PAGES for line in re.findall(r"^make .*", page.read_text(), re.MULTILINE))
+LINES = dict.fromkeys(line for page in PAGES for line in re.findall(r"^make .*", page.read_text("utf-8"), re.MULTILINE))
 #: By target: the arguments that shorten it, and a pattern for its output.
 SMALLEST = {
     "demo": ("", "Checks passed"),
@@ -24,6 +24,8 @@ SMALLEST = {
     "test-slow": ("tests/test_installation.py", r"\d+ passed"),
     "lint": ("", "Success: no issues"),
     "docs": ("", r"Rewrote README\.md"),
+    "site": ("", "Documentation built"),
+    "bench-questions": ("--help", "usage"),
     "bench": ("--models sleepstudy --seeds 1 --bambi-seeds 1", r"Geometric mean \d"),
     "bench-ml": ("--cases gu1_laplace", r"gu1_laplace( \| -?[\d.]+){5}"),
     "bench-scale": ("--cases gaussian-100k", r"gaussian-100k \| marginal \| \d"),

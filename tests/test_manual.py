@@ -1,7 +1,10 @@
 import doctest
 import inspect
+import json
 import pathlib
 import re
+import subprocess
+import sys
 from collections import Counter
 
 import pytest
@@ -10,8 +13,10 @@ from matplotlib import pyplot
 import stanglm
 from stanglm.api import base_fit, bayes_fit, comparing, data, ml_fit, planning, plotting, predicting, saving
 from stanglm.programs.settings import SamplerSettings
-from tests.manual import BLOCK, PAGES, with_fresh_output
+from tests.manual import BLOCK, PAGES, REFERENCE, with_fresh_output
+from tests.reference_page import reference_page
 from tests.support import ROOT, dataset
+from tests.waiting import DEADLINE
 
 
 @pytest.fixture(autouse=True)
@@ -45,7 +50,9 @@ def assert_same_numbers(shown, fresh):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_the_manual_runs_and_shows_its_output(page, tmp_path):
     """Draws differ between engines and processors, so output that rests on them is compared by its words alone."""
-    shown, fresh = (BLOCK.findall(text) for text in (page.read_text(), with_fresh_output(page, tmp_path)))
+    shown, fresh = (
+        BLOCK.findall(text) for text in (page.read_text(encoding="utf-8"), with_fresh_output(page, tmp_path))
+    )
     sampled, code = set(), ""
     for (language, old), (_, new) in zip(shown, fresh, strict=True):
         if language != "text":
@@ -55,8 +62,23 @@ def test_the_manual_runs_and_shows_its_output(page, tmp_path):
         old_words, new_words = (Counter(re.findall(r"[A-Za-z_]{2,}", text)) for text in (old, new))
         assert old.strip()
         assert set(old_words - new_words) <= {"CmdStan", "native", "divergence", "divergences"}
-    for link in re.findall(r"\]\(([^)#]+)", page.read_text()):
-        assert (page.parent / link).exists()
+    for figure in re.findall(r"figures/[\w-]+\.png", page.read_text(encoding="utf-8")):
+        assert (ROOT / "examples" / figure).exists()
+
+
+def test_the_reference_is_that_of_the_docstrings():
+    assert REFERENCE.read_text(encoding="utf-8") == reference_page(), "Run: python -m tests.manual docs/reference.md"
+
+
+def test_the_site_builds_with_every_page_searchable(tmp_path):
+    """A strict build fails on a broken link or anchor, and on a page that the menu lacks."""
+    command = [sys.executable, "-m", "mkdocs", "build", "--strict", "--site-dir", tmp_path]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=DEADLINE)
+    assert done.returncode == 0, done.stderr
+    index = json.loads((tmp_path / "search/search_index.json").read_bytes())
+    pages = {page.relative_to(ROOT).with_suffix(".html").as_posix().replace("README", "index") for page in PAGES}
+    assert pages <= {entry["location"] for entry in index["docs"]}
+    assert (tmp_path / "examples/figures/regions.png").exists()
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,22 @@
+"""An MkDocs hook that lays the site out as the repository is, so that the same links work in both."""
+
+from pathlib import Path
+
+from mkdocs.structure.files import File, Files
+
+ROOT = Path(__file__).parents[1]
+PUBLISHED = (
+    "README.md",
+    "CHANGELOG.md",
+    "LICENSE",
+    "docs/*.md",
+    "examples/*.md",
+    "examples/figures/*",
+    "stanglm/datasets/README.md",
+)
+
+
+def on_files(files, config):
+    theme = [file for file in files if Path(file.src_dir) != Path(config.docs_dir)]
+    paths = [path.relative_to(ROOT).as_posix() for pattern in PUBLISHED for path in sorted(ROOT.glob(pattern))]
+    return Files([*theme, *(File(path, str(ROOT), config.site_dir, config.use_directory_urls) for path in paths)])
