@@ -17,8 +17,8 @@ INTRODUCTION = """# Reference
 
 <!-- `make docs` writes this page from the docstrings and the command line's help. Edit those. -->
 
-Every public function, method and command. In the examples, `sleepstudy` is that data set, and `fb` and `ml` are its fits of
-`Reaction ~ Days + (Days | Subject)` by `fit` and `fit_ml`. Arguments after a `*` must be given by name."""
+Every public function, method and command. In the examples, `sleepstudy` is that data set, and `fb` and `ml` are its
+fits of `Reaction ~ Days + (Days | Subject)` by `fit` and `fit_ml`. Arguments after a `*` must be given by name."""
 
 
 def call(name, function):
@@ -62,7 +62,7 @@ def command(name, options):
     rows = ["| Argument | Meaning |", "| --- | --- |"]
     for action in options._actions:
         if not isinstance(action, argparse._HelpAction):
-            value = action.metavar or ",".join(action.choices or ()) or action.dest.upper() * (action.nargs != 0)
+            value = action.metavar or "/".join(action.choices or ()) or action.dest.upper() * (action.nargs != 0)
             spelling = " ".join([", ".join(action.option_strings), value]).strip()
             meaning = (action.help or "").replace("%%", "%").replace("|", r"\|")
             rows.append(f"| `{spelling}` | {meaning} |")

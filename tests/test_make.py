@@ -25,7 +25,7 @@ SMALLEST = {
     "lint": ("", "Success: no issues"),
     "docs": ("", r"Rewrote README\.md"),
     "site": ("", "Documentation built"),
-    "bench-questions": ("--help", "usage"),
+    "bench-questions": ("--parts alarms --sets 1", r"all \| \d"),
     "bench": ("--models sleepstudy --seeds 1 --bambi-seeds 1", r"Geometric mean \d"),
     "bench-ml": ("--cases gu1_laplace", r"gu1_laplace( \| -?[\d.]+){5}"),
     "bench-scale": ("--cases gaussian-100k", r"gaussian-100k \| marginal \| \d"),

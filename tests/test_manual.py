@@ -79,6 +79,7 @@ def test_the_site_builds_with_every_page_searchable(tmp_path):
     pages = {page.relative_to(ROOT).with_suffix(".html").as_posix().replace("README", "index") for page in PAGES}
     assert pages <= {entry["location"] for entry in index["docs"]}
     assert (tmp_path / "examples/figures/regions.png").exists()
+    assert "<td><code>(1 | a/b)</code>" in (tmp_path / "docs/formulas.html").read_text(encoding="utf-8")
 
 
 @pytest.mark.parametrize(
