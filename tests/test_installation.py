@@ -98,6 +98,6 @@ def test_installing_beside_pandas_2_replaces_nothing_and_saved_fits_pass_both_wa
 def test_the_suite_passes_at_either_end_of_the_supported_versions(bounds, tmp_path):
     python = new_python(tmp_path / "python", PYTHONS[0 if bounds == "lowest" else -1])
     pins = [f"{name}=={lowest}" for name, lowest in lowest_versions().items() if bounds == "lowest"]
-    pip(python, "install", "--no-compile", "--editable", f"{ROOT}[dev]", *pins)
+    pip(python, "install", "--editable", f"{ROOT}[dev]", *pins)
     suite = [python, "-m", "pytest", "--numprocesses", "2", "--dist", "loadgroup", "--basetemp", tmp_path / "runs"]
     assert subprocess.run(suite, cwd=ROOT, env=OUTSIDE).returncode == 0
