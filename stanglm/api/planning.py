@@ -18,6 +18,7 @@ from stanglm.fitting.results import MLResult
 from stanglm.mle.search import MLSettings, check_settings
 from stanglm.model.families import find_family
 from stanglm.model.intake import checked_model
+from stanglm.model.labels import labelled
 from stanglm.model.matrices import INTERCEPT
 from stanglm.model.model import Model
 from stanglm.model.parameters import Parameters
@@ -25,7 +26,6 @@ from stanglm.model.spec import Spec
 from stanglm.model.stated import stated_parameters
 from stanglm.seeds import new_seed, require_seed
 from stanglm.summaries.anova import anova
-from stanglm.summaries.tidy import tidy
 from stanglm.validation.simulation import refits, simulated_response
 
 
@@ -88,7 +88,8 @@ def simulate(
 
 
 def _p_values(terms: list[str], refit: MLResult) -> Array:
-    found = tidy(refit, "fixed", Interval()).set_index("term")["p_value"].to_dict()
+    (fixed,) = labelled(refit.model, refit.parameters, "fixed")
+    found = dict(zip(fixed.terms, refit.details(fixed, *refit.estimates([fixed], Interval()))["p_value"]))
     if set(terms) - set(found):
         found = anova(refit, 3, "satterthwaite").set_index("term")["p_value"].to_dict() | found
     return np.array([found[term] for term in terms])
