@@ -232,3 +232,17 @@ def test_bayes_r2(sleep_fb):
     explained = sleep_fb.predict_draws().var(axis=1).to_numpy()
     expected = explained / (explained + sleep_fb.draws("sd__Observation[Residual]").to_numpy()[:, 0] ** 2)
     assert sleep_fb.bayes_r2().estimate == pytest.approx(expected.mean())
+
+
+def test_a_singular_fits_intervals_still_cover_each_groups_mean():
+    random, groups, covered = np.random.default_rng(0), np.arange(100) // 5, []
+    while len(covered) < 25:
+        means, noise = random.normal(0, 0.25, 20), random.normal(size=100)
+        y = means[groups] + noise
+        if stats.f_oneway(*y.reshape(20, 5)).statistic < 1:  # which in balanced groups gives an SD of zero
+            fit = stanglm.fit_ml("y ~ (1 | g)", {"g": groups, "y": y})
+            found = fit.predict({"g": range(20)})
+            covered.append(((found.conf_low < means) & (means < found.conf_high)).mean())
+    assert fit.singular
+    assert 0.9 < np.mean(covered) < 0.98
+    np.testing.assert_allclose(fit.average(by="g").conf_low, found.conf_low)

@@ -15,7 +15,7 @@ from stanglm.fitting.intervals import ESTIMATE_COLUMNS, Columns, Interval, summa
 from stanglm.fitting.spread_intervals import SpreadIntervals
 from stanglm.mle.design import Design
 from stanglm.mle.estimate import MLEstimate, estimate
-from stanglm.mle.joint import JointNormal, Spread
+from stanglm.mle.joint import JointNormal, Spread, working_spreads
 from stanglm.mle.search import MLSettings
 from stanglm.mle.uncertainty import NUDGE
 from stanglm.model.labels import LINEAR_EFFECTS, Labelled, labelled
@@ -112,6 +112,22 @@ class MLResult:
         with single_threaded_blas():
             fit = self.estimate
             return JointNormal(Design(self.model), self.parameters, fit.vcov, fit.nudged, fit.freedom_points)
+
+    @cached_property
+    def spread_off_boundary(self) -> Spread | None:
+        """An SD that is estimated as zero is not known to be zero. So each variance of a singular factor is raised by
+        the standard error that it has there. None if the fit is not singular."""
+        if not self.estimate.singular or not self.has_freedom:
+            return None
+        joint, design = self.joint, self.joint.design
+        information, raises = joint.spread.factor.information, np.zeros(design.width)
+        for tier in design.tiers:
+            is_singular = self.model.groups[tier.group].name in self.estimate.singular
+            raises[tier.columns] = np.sqrt(2 / tier.size) if is_singular else 1e-9
+        root = joint.root[:, :, 0]
+        root = np.linalg.cholesky(root @ root.T + np.diag(raises * (information.noise * joint.sigma) ** 2))
+        with single_threaded_blas():
+            return next(working_spreads(information, design.parameters(joint.beta, root[:, :, None], joint.own)))
 
     @cached_property
     def draws(self) -> Parameters:

@@ -47,6 +47,12 @@ class Linearised:
         variances = result.joint.spread.variances(self.beta_gradient, self.effects_gradient, self.theta_gradient)
         return np.where(result.depends_on_separated(self.beta_gradient), np.nan, variances)
 
+    def widened(self, result: MLResult, errors: Array) -> Array:
+        """These standard errors as an interval should take them, which differs only in a singular fit."""
+        if not self.effects_gradient.count_nonzero() or not (wider := result.spread_off_boundary):
+            return errors
+        return np.maximum(errors, np.sqrt(wider.variances(self.beta_gradient, self.effects_gradient)))
+
     def freedom(self, result: MLResult) -> Array | float:
         has_effects = bool(self.effects_gradient.count_nonzero())
         return result.freedom(
@@ -109,8 +115,8 @@ class PlugIn:
             # The other parameters move the mean as some shift of the linear predictor would.
             slopes, theta_gradient = self._mean_gradients()
             linear = replace(linear, theta_gradient=theta_gradient / np.where(slopes, slopes, np.inf))
-        errors, freedom = self._spread(linear)
-        bounds = interval.of_t(self.eta, errors, freedom).T
+        errors, widened, freedom = self._spread(linear)
+        bounds = interval.of_t(self.eta, widened, freedom).T
         if is_linear:
             return np.column_stack([self.eta, errors, bounds]).T
         (nodes, weights), own = normal_rule(_NODES), self.predictor.own(_ALL)
@@ -122,19 +128,21 @@ class PlugIn:
         """It leaves out a new group's effects, which are too wide for the delta method."""
         means = self.means()
         errors, freedom = np.sqrt(means.variances(self.result)), means.freedom(self.result)
-        return np.vstack([means.values, errors, interval.on_link(link, means.values, errors, freedom)])
+        bounds = interval.on_link(link, means.values, means.widened(self.result, errors), freedom)
+        return np.vstack([means.values, errors, bounds])
 
-    def _spread(self, linear: Linearised) -> tuple[Array, Array | float]:
-        """Standard errors, with any new group's effects, and their degrees of freedom."""
+    def _spread(self, linear: Linearised) -> tuple[Array, Array, Array | float]:
+        """Standard errors with any new group's effects, the same for an interval, and their degrees of freedom."""
 
         def of_new_groups(spread: Spread) -> Array | float:
             variances = self.predictor.at(spread.point).new_group_variance(_ALL)
             return 0 if variances is None else variances[:, 0]
 
-        errors = np.sqrt(linear.variances(self.result) + of_new_groups(self.result.joint.spread))
-        freedom = self.result.freedom(
-            lambda spread: spread.variances(linear.beta_gradient, linear.effects_gradient) + of_new_groups(spread),
-            linear.beta_gradient,
-            has_effects=bool(self.predictor.treatment.identified),
-        )
-        return errors, freedom
+        def whole(spread: Spread) -> Array:
+            return spread.variances(linear.beta_gradient, linear.effects_gradient) + of_new_groups(spread)
+
+        result, has_effects = self.result, bool(self.predictor.treatment.identified)
+        errors = widened = np.sqrt(linear.variances(result) + of_new_groups(result.joint.spread))
+        if has_effects and (wider := result.spread_off_boundary):
+            widened = np.maximum(errors, np.sqrt(whole(wider)))
+        return errors, widened, result.freedom(whole, linear.beta_gradient, has_effects)

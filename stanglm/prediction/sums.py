@@ -57,7 +57,7 @@ class Sums:
         interval.require_central()
         values, errors = self.values.values, np.sqrt(self.values.variances(result))
         freedom = np.broadcast_to(self.values.freedom(result), values.shape)
-        low, high = interval.on_link(link, values, errors, freedom)
+        low, high = interval.on_link(link, values, self.values.widened(result, errors), freedom)
         return {"estimate": values, "std_error": errors, "df": freedom, "conf_low": low, "conf_high": high}
 
 
