@@ -16,6 +16,7 @@ from stanglm.report.table import Table
 INTRODUCTION = """# Reference
 
 <!-- `make docs` writes this page from the docstrings and the command line's help. Edit those. -->
+<!-- fmt:off -->
 
 Every public function, method and command. In the examples, `sleepstudy` is that data set, and `fb` and `ml` are its
 fits of `Reaction ~ Days + (Days | Subject)` by `fit` and `fit_ml`. Arguments after a `*` must be given by name."""
