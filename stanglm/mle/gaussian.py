@@ -11,8 +11,9 @@ from scipy import sparse
 
 from stanglm.arrays import Array
 from stanglm.mle.design import Design
+from stanglm.mle.information import Information
 from stanglm.mle.nest import Weights, weigh
-from stanglm.mle.precision import Factor, Information
+from stanglm.mle.precision import Factor
 from stanglm.mle.value import LikelihoodValue
 
 _STEP = 1e-4

@@ -10,7 +10,8 @@ from scipy import sparse
 from stanglm.arrays import Array, blocks_of
 from stanglm.mle.design import Design
 from stanglm.mle.freedom import satterthwaite
-from stanglm.mle.precision import Factor, Information
+from stanglm.mle.information import Information
+from stanglm.mle.precision import Factor
 from stanglm.mle.uncertainty import NUDGE, axes_of_inverse
 from stanglm.model.parameters import Parameters
 from stanglm.parallel import thread_map

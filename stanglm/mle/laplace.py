@@ -9,7 +9,8 @@ import numpy as np
 
 from stanglm.arrays import Array
 from stanglm.mle.design import Design
-from stanglm.mle.precision import Factor, Information
+from stanglm.mle.information import Information
+from stanglm.mle.precision import Factor
 from stanglm.mle.value import LikelihoodValue
 from stanglm.model.observations import RowLikelihood
 

@@ -13,9 +13,10 @@ from scipy import linalg
 from stanglm.arrays import Array
 from stanglm.mle.design import Design
 from stanglm.mle.gaussian import GaussianLikelihood
+from stanglm.mle.information import Information
 from stanglm.mle.laplace import LaplaceLikelihood
 from stanglm.mle.optimise import Iterate, curvature_at, maximise, positive_definite
-from stanglm.mle.precision import Factor, Information
+from stanglm.mle.precision import Factor
 from stanglm.mle.quadrature import QuadratureLikelihood
 from stanglm.mle.start import starting_beta, starting_sds
 from stanglm.mle.value import LikelihoodValue
