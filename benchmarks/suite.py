@@ -8,6 +8,7 @@ import sys
 import tempfile
 import time
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -66,6 +67,23 @@ def simulate(rows, groups, family, slope_sd=0.0, crossed=0, outer=0, seed=0):
 def simulated(terms, rows, groups, family, **options):
     return Case(f"y ~ x + arm + level + {terms}", family, lambda: simulate(rows, groups, family, **options))
 
+
+def ratings(rows, family, seed=31):
+    """Users, alike in how much they rate, crossed with items whose popularity falls off as 1 / (rank + 20)."""
+    random, users, items = np.random.default_rng(seed), rows // 20, rows // 50
+    popularity = 1 / (np.arange(items) + 20)
+    user, item = random.integers(users, size=rows), random.choice(items, rows, p=popularity / popularity.sum())
+    x, w = random.normal(size=rows), random.integers(2, size=rows)
+    eta = 0.3 * x - 0.4 * w + random.normal(0, 0.7, users)[user] + random.normal(0, 0.5, items)[item]
+    y = eta + random.normal(size=rows) if family == "gaussian" else random.binomial(1, 1 / (1 + np.exp(-eta)))
+    return pd.DataFrame({"user": user, "item": item, "x": x, "w": w, "y": y}).round(6)
+
+
+RATINGS = {
+    f"crossed-{family}-{size}": Case("y ~ x + w + (1 | user) + (1 | item)", family, partial(ratings, rows, family))
+    for size, rows in (("200k", 200_000), ("1m", 1_000_000))
+    for family in ("gaussian", "bernoulli")
+}
 
 SUITE = {
     "sleepstudy": Case.of_lme4("sleep_reml"),

@@ -131,6 +131,16 @@ class Design:
     def Zt(self) -> sparse.csc_array:
         return self.Z.T
 
+    @cached_property
+    def Z_by_effect(self) -> sparse.csr_array:
+        """Zt again, in the layout that is quick in a product with another sparse matrix."""
+        return self.Zt.tocsr()
+
+    @cached_property
+    def crossed_Z(self) -> sparse.csr_array:
+        """The columns of all nests but the first."""
+        return self.Z[:, self.nests[0].effects.stop :]
+
     def rows_like(self, by_grouping: Sequence[tuple[Array, Array]], count: int) -> sparse.csr_array:
         """Z for other rows, from each grouping's columns and codes. Z times effects is in the model's units."""
         values, effects = [np.empty((count, 0))], [np.empty((count, 0), dtype=np.intp)]

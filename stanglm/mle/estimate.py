@@ -14,6 +14,7 @@ from stanglm.mle.joint import freedom_of
 from stanglm.mle.nodes import Nodes
 from stanglm.mle.objective import Objective
 from stanglm.mle.optimise import Iterate
+from stanglm.mle.probed import ProbedFactor
 from stanglm.mle.search import WIDE_EFFECTS, MLSettings, Optimum, search
 from stanglm.mle.separation import separated_directions, separated_within_groups
 from stanglm.mle.uncertainty import NUDGE, Uncertainty, uncertainty
@@ -57,6 +58,9 @@ class MLEstimate:
     failure: str
     #: Whether the SDs and correlations get profile intervals, which need a likelihood at its maximum.
     has_profile: bool
+    #: Where random probes stood in for the exact factorisation, the standard error that they left in the
+    #: log-likelihood, and that in the estimates as a share of their own standard errors.
+    probe_errors: tuple[float, ...] = ()
 
     def nodes_by_tier(self, design: Design) -> Nodes:
         return tuple(self.nodes[tier.group] for tier in design.tiers) if self.nodes else ()
@@ -116,7 +120,15 @@ def _estimate(design: Design, settings: MLSettings) -> MLEstimate:
         unbounded=_unbounded(design, spread.unbounded),
         failure=failure,
         has_profile=not failure and optimum.method != "PQL",
+        probe_errors=_probe_errors(objective, point, spread),
     )
+
+
+def _probe_errors(objective: Objective, point: LikelihoodValue, spread: Uncertainty) -> tuple[float, ...]:
+    if not isinstance(factor := point.factor, ProbedFactor):
+        return ()
+    shifts = spread.theta_axes[: objective.root_size].T @ factor.root_gradient_errors()[objective.pattern]
+    return factor.log_determinant_error / 2, float(np.linalg.norm(shifts)) / 2
 
 
 def _nudged(objective: Objective, at: Iterate, spread: Uncertainty) -> Parameters:

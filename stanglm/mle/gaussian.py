@@ -4,10 +4,8 @@ Once it is set up, nested models with independent residuals of one SD cost nothi
 """
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
-from scipy import sparse
 
 from stanglm.arrays import Array
 from stanglm.mle.design import Design
@@ -28,11 +26,6 @@ class _Products:
         weighted = weigh(weights, columns)
         self.squares, self.totals = columns.T @ weighted, design.Zt @ weighted
         self._factor: Factor | None = None
-
-    @cached_property
-    def ZtZ(self) -> sparse.csr_array:
-        design = self.information.design
-        return design.Zt @ weigh(self.information.weights, design.Z)
 
     def factor(self, root: Array) -> Factor:
         """The last one serves again when only beta or sigma changes."""
@@ -103,7 +96,7 @@ class GaussianLikelihood:
         schur_gradient = np.outer(contrast, contrast) / best.variance
         if self.reml:
             schur_gradient[1:, 1:] += np.linalg.inv(best.schur[1:, 1:])
-        residual_totals = products.totals - products.ZtZ @ design.times(root, best.solved)
+        residual_totals = products.totals - products.information.whole @ design.times(root, best.solved)
         root_gradient = design.outer(residual_totals @ schur_gradient, best.solved)
         own, own_gradient = own.copy(), np.zeros(len(own))
         if design.own.is_relative:
@@ -126,5 +119,5 @@ class GaussianLikelihood:
             root_gradient=root_gradient - factor.log_determinant_gradients(False)[0] / 2,
             beta_gradient=best.schur[1:] @ contrast / best.variance,
             own_gradient=own_gradient,
-            rounding=1e-15 * float(products.squares[0, 0] / best.variance),
+            rounding=factor.slack + 1e-15 * float(products.squares[0, 0] / best.variance),
         )

@@ -1,18 +1,44 @@
 """Z'WZ under one set of weights, and the choice of how to factorise the precision that it gives."""
 
 from functools import cached_property
+from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
+from scipy import sparse
 
 from stanglm.arrays import Array
 from stanglm.errors import EngineError
 from stanglm.mle.design import Design
 from stanglm.mle.nest import Weights, weigh
 from stanglm.mle.precision import CrossedFactor, DenseFactor, Factor, NestedFactor
+from stanglm.mle.probed import ProbedFactor
 
-MOST_CROSSED_EFFECTS = 10_000
-MOST_COUPLING_CELLS = 300_000_000
+MOST_DENSE_EFFECTS = 10_000
+_MOST_DENSE_CELLS = 300_000_000
 _CELLS_WORTH_SPARSITY = 30_000
+#: Up to this many crossed effects, the exact factorisation is quick whatever their pattern.
+FEW_CROSSED_EFFECTS = 1500
+_PROBES = (8, 512)
+#: The standard error that probes may leave in a log-likelihood.
+_LOGLIK_ERROR = 0.1
+_probe_counts: WeakKeyDictionary[Design, int] = WeakKeyDictionary()
+
+
+def probe_count(design: Design) -> int:
+    """Zero where the exact factorisation serves. It follows from the design alone, so that a fit can be repeated."""
+    crossed = design.effect_count - design.nests[0].effects.stop if design.nests else 0
+    if crossed > FEW_CROSSED_EFFECTS and design not in _probe_counts:
+        # Large SDs couple the nests most strongly, and so need the most probes and iterations.
+        root = np.diag(1.5 / np.sqrt(np.mean(design.row_values**2, axis=0)))
+        trial = ProbedFactor(Information(design, design.model.counts), root, _PROBES[0])
+        count = int(np.clip(_PROBES[0] * (trial.log_determinant_error / 2 / _LOGLIK_ERROR) ** 2, *_PROBES))
+        couplings = trial.coupling.with_first.nnz
+        # In nanoseconds for one evaluation, roughly.
+        exact, iterative = crossed * (crossed**2 / 20 + couplings), 2 * couplings * trial.iterations * (count + 10)
+        fits = crossed <= MOST_DENSE_EFFECTS and crossed * design.effect_count <= _MOST_DENSE_CELLS
+        _probe_counts[design] = 0 if fits and exact < 2 * iterative else count
+    return _probe_counts.get(design, 0)
 
 
 class Information:
@@ -25,25 +51,47 @@ class Information:
             len(design.nests) == 1 and design.model.series and design.model.series.lies_within(tier.codes)
             for tier in design.tiers
         )
-        if self.is_dense:
-            if design.effect_count > MOST_CROSSED_EFFECTS:
-                raise EngineError(
-                    f"The series of ar() run across groups, and {design.effect_count:,} effects are too many "
-                    "for the dense factorisation that this needs."
-                )
-            self.coupling = (design.Zt @ weigh(weights, design.Z)).toarray()
-            return
-        self.blocks = design.nests[0].cross_products(weights) if design.nests else []
-        if len(design.nests) > 1:
-            first_crossed = design.nests[1].effects.start
-            crossed = design.effect_count - first_crossed
-            if crossed > MOST_CROSSED_EFFECTS or crossed * design.effect_count > MOST_COUPLING_CELLS:
-                raise EngineError(
-                    f"{crossed:,} effects cross the {first_crossed:,} of the largest grouping factor, "
-                    "which is too many for the likelihood's dense factorisation."
-                )
-            coupling = (design.Zt @ weigh(weights, design.Z[:, first_crossed:])).tocsr()
-            self.coupling = coupling if crossed * design.effect_count > _CELLS_WORTH_SPARSITY else coupling.toarray()
+        if self.is_dense and design.effect_count > MOST_DENSE_EFFECTS:
+            raise EngineError(
+                f"The series of ar() run across groups, and {design.effect_count:,} effects are too many "
+                "for the dense factorisation that this needs."
+            )
+
+    @cached_property
+    def cross_products(self) -> list[list[Array]]:
+        """The part within each nest."""
+        return [nest.cross_products(self.weights) for nest in self.design.nests]
+
+    @cached_property
+    def coupling(self) -> Any:
+        """The columns of the effects that are factorised densely."""
+        design = self.design
+        columns = design.Z if self.is_dense else design.crossed_Z
+        coupling = design.Z_by_effect @ weigh(self.weights, columns)
+        is_small = columns.shape[1] * design.effect_count <= _CELLS_WORTH_SPARSITY
+        return coupling.toarray() if self.is_dense or is_small else coupling
+
+    @cached_property
+    def between_nests(self) -> tuple[sparse.csr_array, sparse.csr_array]:
+        """The part that couples the first nest with the others, and the part that couples those with each other."""
+        coupling, (first, *others) = sparse.csr_array(self.coupling), self.design.nests
+        among = coupling[first.effects.stop :].tocoo()
+        rows, columns = np.searchsorted(
+            [nest.effects.stop - first.effects.stop for nest in others], among.coords, "right"
+        )
+        among.data = among.data * (rows != columns)
+        among.eliminate_zeros()
+        return coupling[: first.effects.stop], among.tocsr()
+
+    @cached_property
+    def own_squares(self) -> Array:
+        """Its diagonal."""
+        tiers = zip(self.design.tiers, (block for blocks in self.cross_products for block in blocks))
+        return np.concatenate([block[:, :: block.shape[1] // tier.width + 1].T.ravel() for tier, block in tiers])
+
+    @cached_property
+    def whole(self) -> sparse.csr_array:
+        return self.design.Z_by_effect @ weigh(self.weights, self.design.Z)
 
     @cached_property
     def fixed_products(self) -> tuple[Array, Array]:
@@ -74,4 +122,6 @@ class Information:
     def factor(self, root: Array) -> Factor:
         if self.is_dense:
             return DenseFactor(self, root)
+        if probes := probe_count(self.design):
+            return ProbedFactor(self, root, probes)
         return (Factor, NestedFactor, CrossedFactor)[min(len(self.design.nests), 2)](self, root)

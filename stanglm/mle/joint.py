@@ -54,7 +54,9 @@ class Spread:
             along_axes += Z[rows] @ effect_axes
             return (along_axes**2).sum(axis=1) + self.factor.inverse_forms(standardised[rows].T.tocsr())
 
-        dense_width = X.shape[1] + (design.effect_count - design.nests[0].effects.stop if design.nests else 0)
+        dense_width = X.shape[1] + (
+            min(design.effect_count - design.nests[0].effects.stop, 1000) if design.nests else 0
+        )
         return np.concatenate([[], *thread_map(of_rows, blocks_of(len(X), dense_width, 2**21))])
 
 
@@ -113,7 +115,7 @@ class JointNormal:
         # With exactly the right mean and covariance, the fixed part's standard errors have no simulation noise.
         white -= white.mean(axis=1, keepdims=True)
         white = np.linalg.solve(np.linalg.cholesky(white @ white.T / (count - 1)), white)
-        noise = spread.factor.colour(random.standard_normal((design.effect_count, count)))
+        noise = spread.factor.noise(count, random)
         effects = design.times(self.root[:, :, 0], noise)
         effects += spread.effect_axes @ white
         effects += self.effects

@@ -24,7 +24,7 @@ class KenwardRoger:
         def at(covariance: Array) -> Array:
             """Minus half the log-determinants, and then the covariance of beta."""
             spectra = (np.linalg.eigh(covariance[block, block]) for block in design.blocks)
-            roots = [vectors * np.sqrt(np.maximum(values, 0)) for values, vectors in spectra]
+            roots = [vectors * np.sqrt(np.maximum(values, 0)) @ vectors.T for values, vectors in spectra]
             there = factor.information.factor(linalg.block_diag(*roots) if roots else covariance)
             precision = there.beta_information()
             determinants = there.log_determinant + np.linalg.slogdet(precision).logabsdet

@@ -88,7 +88,7 @@ class LaplaceLikelihood:
             root_gradient=integral.root_gradient + root_gradient,
             beta_gradient=design.X.T @ (integral.eta_gradient + eta_gradient),
             own_gradient=design.own.row_gradients(own, through_rows).sum(axis=0) if own.size else own,
-            rounding=rounding,
+            rounding=rounding + factor.slack,
         )
 
     def renew(self) -> None:

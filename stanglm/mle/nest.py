@@ -182,6 +182,16 @@ class NestFactor:
         parts = [part / np.sqrt(pivot) for part, pivot in zip(self.nest.split(white), self.pivots)]
         return np.concatenate(self.backward(parts))
 
+    def colouring(self) -> sparse.csr_array:
+        """The matrix by which `colour` multiplies."""
+        scales = sparse.diags_array(np.concatenate(self.pivots)[:, 0] ** -0.5, format="csr")
+        return sparse.vstack(self.backward(self.nest.split(scales)), format="csr")
+
+    def variances(self, inverse: Entries) -> list[Array]:
+        """The diagonal blocks of an inverse, by tier: (groups, columns, columns)."""
+        owned = [range(own.start, own.stop) for own in self.nest.own]
+        return [np.stack([np.hstack([inverse[min(k, a)][max(k, a)] for a in own]) for k in own], 1) for own in owned]
+
     def inverse(self) -> Entries:
         """A^-1, where A is not zero."""
         return self.pull_back([1 / pivot for pivot in self.pivots])

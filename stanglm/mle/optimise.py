@@ -36,7 +36,7 @@ def maximise(
             step = np.linalg.solve(curvature, here.gradient)
         except np.linalg.LinAlgError:  # separation can take all curvature from a direction
             step = np.linalg.solve(curvature := positive_definite(curvature), here.gradient)
-        if here.gradient @ step / 2 < tolerance or is_done(here):
+        if here.gradient @ step / 2 < max(tolerance, here.point.factor.slack**2 / 10) or is_done(here):
             break
         # Far from the start, as under separation, steps may grow with the distance already covered.
         step *= min(1, _LONGEST_STEP / np.max(np.abs(step) / np.maximum(1, np.abs(here.x) / 4)))

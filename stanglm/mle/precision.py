@@ -22,9 +22,15 @@ _WELL_KNOWN = 30  # an SD, in standard errors of its effects
 class Factor:
     """I + Lambda' Z'WZ Lambda, factorised. This base class is the case of no effects."""
 
+    #: How far the log-likelihood may stray from what its gradient implies.
+    slack = 0.0
+
     def __init__(self, information: "Information", root: Array) -> None:
         self.information, self.design, self.root = information, information.design, root
-        self.log_determinant = 0.0
+
+    @property
+    def log_determinant(self) -> float:
+        return 0.0
 
     def solve(self, right: Array) -> Array:
         return right
@@ -38,6 +44,10 @@ class Factor:
     def colour(self, white: Array) -> Array:
         """Turns standard normal columns into ones whose covariance is the inverse."""
         return white
+
+    def noise(self, count: int, random: np.random.Generator) -> Array:
+        """Normal draws whose covariance is the inverse."""
+        return self.colour(random.standard_normal((self.design.effect_count, count)))
 
     def inverse_forms(self, right: sparse.csr_array) -> Array:
         """r' A^-1 r for each column r."""
@@ -58,7 +68,10 @@ class DenseFactor(Factor):
         self.half_scaled = self.design.times(root.T, information.coupling).T
         precision = self.design.times(root.T, self.half_scaled) + np.eye(self.design.effect_count)
         self.cholesky = linalg.cholesky(precision, lower=True, check_finite=False)
-        self.log_determinant = 2 * float(np.log(self.cholesky.diagonal()).sum())
+
+    @property
+    def log_determinant(self) -> float:
+        return 2 * float(np.log(self.cholesky.diagonal()).sum())
 
     def solve(self, right: Array) -> Array:
         return linalg.cho_solve((self.cholesky, True), right, check_finite=False)
@@ -85,8 +98,11 @@ class NestedFactor(Factor):
     def __init__(self, information: "Information", root: Array) -> None:
         super().__init__(information, root)
         self.nest = self.design.nests[0]
-        self.nested = NestFactor(self.nest, information.blocks, root[self.nest.columns, self.nest.columns])
-        self.log_determinant = self.nested.log_determinant
+        self.nested = NestFactor(self.nest, information.cross_products[0], root[self.nest.columns, self.nest.columns])
+
+    @property
+    def log_determinant(self) -> float:
+        return self.nested.log_determinant
 
     def solve(self, right: Array) -> Array:
         return self.nested.solve(right)
@@ -105,9 +121,7 @@ class NestedFactor(Factor):
         return self.nested.input_gradients(self._nested_inverse(), with_weights)
 
     def variances(self) -> list[Array]:
-        inverse = self._nested_inverse()
-        owned = [range(own.start, own.stop) for own in self.nest.own]
-        return [np.stack([np.hstack([inverse[min(k, a)][max(k, a)] for a in own]) for k in own], 1) for own in owned]
+        return self.nested.variances(self._nested_inverse())
 
 
 class CrossedFactor(NestedFactor):
@@ -122,7 +136,10 @@ class CrossedFactor(NestedFactor):
             schur -= _dense(part.T @ reduced)
         schur[np.diag_indices(design.effect_count - self.split)] += 1
         self.cholesky = linalg.cholesky(schur.T, lower=True, overwrite_a=True, check_finite=False)
-        self.log_determinant += 2 * float(np.log(self.cholesky.diagonal()).sum())
+
+    @property
+    def log_determinant(self) -> float:
+        return self.nested.log_determinant + 2 * float(np.log(self.cholesky.diagonal()).sum())
 
     def _scaled(self, coupling: Any) -> Any:
         design = self.design

@@ -22,7 +22,7 @@ class LikelihoodValue:
     root_gradient: Array
     beta_gradient: Array
     own_gradient: Array
-    #: The error that rounding may have left in `loglik`.
+    #: The error that rounding or probes may have left in `loglik`.
     rounding: float = 0.0
 
     @property

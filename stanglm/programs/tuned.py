@@ -10,7 +10,7 @@ from stanglm.mle.nest import Nest, NestFactor, weigh
 from stanglm.model.parameters import Parameters
 from stanglm.parallel import thread_map
 from stanglm.programs.coordinates import Coordinates
-from stanglm.programs.crossing import Crossing
+from stanglm.programs.crossing import partial_totals, soft_directions
 from stanglm.programs.pilot import Pilot
 from stanglm.programs.program import Program, render, response_data
 from stanglm.programs.rows import RowShape, likelihood_data
@@ -59,15 +59,13 @@ class TunedProgram(Program):
         self.first_factorised = self.design.effect_count - len(self.totals)
         self.soft: tuple[Array, Array] | None = None
         if len(self.nests) > 1:
-            crossing = Crossing(pilot)
-            self.totals = np.vstack([self.totals[:first_sampled], crossing.partial_totals()[first_sampled:]])
-            self.soft = crossing.soft_directions(first_sampled)
+            self.totals = np.vstack([self.totals[:first_sampled], partial_totals(pilot)[first_sampled:]])
+            self.soft = soft_directions(pilot, first_sampled > 0)
         self.code = tuned_code(self.strategy, RowShape.of(self.design), [len(nest.tiers) for nest in self.nests])
         self.data = coordinates.data() | pilot.whitening.data() | self._effects_data()
 
     def _working_model(self) -> tuple[list[Nest], list[list[Array]], Array]:
-        weights = self.pilot.factor.information.weights
-        return self.design.nests, [nest.cross_products(weights) for nest in self.design.nests], self.pilot.totals
+        return self.design.nests, self.pilot.factor.information.cross_products, self.pilot.totals
 
     def _effects_data(self) -> dict[str, Any]:
         first_own = 1 + self.design.X.shape[1]
