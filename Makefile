@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
 
-.PHONY: demo test test-slow lint docs site bench bench-ml bench-questions bench-families bench-scale bench-features bench-first-use audit calibrate
+.PHONY: demo test test-slow lint docs site bench bench-ml bench-crossed bench-questions bench-families bench-scale bench-features bench-first-use audit calibrate
 
 $(READY): pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -33,18 +33,20 @@ test-slow: $(READY)
 	micromamba create --yes --quiet --prefix $(CURDIR)/.peers/brms --channel conda-forge r-brms r-bh r-jsonlite
 	touch $@
 
-bench: $(READY) .peers/python/.installed .peers/r/.installed
-	$(BIN)/stanglm setup
+bench: $(READY) .peers/python/.installed .peers/r/.installed .peers/brms/.installed
 	$(BIN)/python -m benchmarks.sampling $(ARGS)
 
 bench-ml: $(READY) .peers/python/.installed .peers/r/.installed
 	$(BIN)/python -m benchmarks.likelihood $(ARGS)
 
-bench-families: $(READY) .peers/python/.installed .peers/r/.installed .peers/brms/.installed
+bench-families: $(READY) .peers/r/.installed
 	$(BIN)/python -m benchmarks.families $(ARGS)
 
 bench-questions: $(READY) .peers/r/.installed
 	$(BIN)/python -m benchmarks.questions $(ARGS)
+
+bench-crossed: $(READY) .peers/python/.installed
+	$(BIN)/python -m benchmarks.crossed $(ARGS)
 
 bench-scale: $(READY)
 	$(BIN)/python -m benchmarks.scale $(ARGS)

@@ -8,7 +8,8 @@ from statistics import median
 
 import numpy as np
 
-from benchmarks.suite import RATINGS, figure, header, row, run_worker
+from benchmarks.cases import RATINGS
+from benchmarks.suite import figure, header, row, run_worker
 
 
 def main():

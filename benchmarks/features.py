@@ -11,7 +11,8 @@ from pathlib import Path
 from matplotlib import pyplot
 
 import stanglm
-from benchmarks.suite import SUITE, figure, header, row, seconds, simulated
+from benchmarks.cases import SUITE, simulated
+from benchmarks.suite import figure, header, row, seconds
 
 CASES = {
     "sleepstudy": (SUITE["sleepstudy"], "Days"),

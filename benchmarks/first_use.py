@@ -9,7 +9,8 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
-from benchmarks.suite import SUITE, figure, header, row, run_worker, seconds, simulated
+from benchmarks.cases import SUITE, simulated
+from benchmarks.suite import figure, header, row, run_worker, seconds
 
 UNCOMMON = simulated("(1 | g) + (1 | top) + (1 | c)", 2000, 120, "bernoulli", crossed=25, outer=12, seed=41)
 

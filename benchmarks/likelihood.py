@@ -6,7 +6,8 @@ Each figure is the median of up to eight calls in one process, from formula and 
 import argparse
 from statistics import median
 
-from benchmarks.suite import LME4, Case, figure, header, row, run_worker
+from benchmarks.cases import LME4, Case
+from benchmarks.suite import figure, header, row, run_worker
 
 
 def timed(tool, name, **changes):

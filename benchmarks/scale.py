@@ -2,7 +2,8 @@
 
 import argparse
 
-from benchmarks.suite import Case, figure, header, row, run_worker, simulated
+from benchmarks.cases import Case, simulated
+from benchmarks.suite import figure, header, row, run_worker
 
 CASES = {
     "gaussian-100k": simulated("(x | g)", 100_000, 1_000, "gaussian", slope_sd=0.15, seed=21),

@@ -16,8 +16,8 @@ from benchmarks import families, features, likelihood, questions, sampling, scal
         (scale, "--cases gaussian-100k", "gaussian-100k | marginal"),
         (likelihood, "--cases cbpp_agq", "cbpp_agq | 9"),
         (features, "--cases sleepstudy", "stanglm predict"),
-        (families, "--cases wine_laplace --parts ml", "wine_laplace"),
         (questions, "--parts r --cases cbpp --steps bootstrap --runs 20", "cbpp | bootstrap"),
+        (families, "--cases wine_laplace", "wine_laplace"),
     ],
 )
 def test_a_benchmark_prints_its_table(script, arguments, label, monkeypatch, capsys):

@@ -12,7 +12,7 @@ import pandas as pd  # noqa: E402
 
 job = json.loads(sys.argv[1])
 data = pd.read_csv(job["data"])
-formula = re.sub(r"cbind\((\w+), (\w+)\)", r"p(\1, \1 + \2)", job["formula"].replace("^", "**"))
+formula = re.sub(r"cbind\((\w+), ([^)]+)\)", r"p(\1, \1 + \2)", job["formula"].replace("^", "**"))
 if job["family"] == "bernoulli":
     response = formula.split()[0]
     data[response] = pd.factorize(data[response], sort=True)[0]

@@ -14,6 +14,6 @@ for (seed in job$seeds) {
   table <- posterior::summarise_draws(posterior::as_draws(fit), "mean", "sd", "mcse_mean", "mcse_sd", "rhat", "ess_bulk")
   table <- as.data.frame(table[!table$variable %in% c("lp__", "lprior", "disc"), ])
   main <- table[!grepl("^(r_|Intercept|err|zerr)", table$variable), ]
-  record <- list(seconds = seconds, ess = min(table$ess_bulk, na.rm = TRUE), rhat = max(main$rhat), summary = main)
+  record <- list(seconds = seconds, ess = min(table$ess_bulk, na.rm = TRUE), rhat = max(main$rhat, na.rm = TRUE), summary = main)
   cat(jsonlite::toJSON(record, auto_unbox = TRUE, digits = 6), "\n")
 }
