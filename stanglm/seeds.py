@@ -21,6 +21,7 @@ class Stream(IntEnum):
     SERIES = 7
     SIMULATIONS = 8
     CHECKS = 9
+    RESAMPLING = 20
 
 
 def generator(seed: int, stream: Stream, *part: int) -> np.random.Generator:

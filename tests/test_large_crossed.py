@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import stanglm
-from benchmarks.suite import ratings
+from benchmarks.cases import ratings
 from stanglm.mle import information
 from stanglm.mle.design import Design
 from tests.support import assert_same_posterior, model_of, quick_fit

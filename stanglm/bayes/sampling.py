@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from stanglm.arrays import Array
 from stanglm.bayes.diagnostics import Diagnostics, diagnose
+from stanglm.bayes.reweighting import corrected
 from stanglm.engine.engines import engine_version, run_program
 from stanglm.errors import StanglmError
 from stanglm.model import limits
@@ -15,6 +16,7 @@ from stanglm.model.priors import Priors
 from stanglm.notices import notify
 from stanglm.parallel import single_threaded_blas
 from stanglm.programs.prior_draws import draw_from_priors
+from stanglm.programs.program import InaccurateError
 from stanglm.programs.settings import SamplerSettings, Tuning
 from stanglm.programs.strategy import choose_program
 from stanglm.seeds import Stream, generator
@@ -67,20 +69,22 @@ def _sample_with_stan(model: Model, priors: Priors, settings: SamplerSettings) -
     retries = MOST_RERUNS if settings.allows_reruns else 0
     while True:
         run = run_program(program, settings, tuning)
-        parameters = program.recover(run.values, settings)
-        checks = diagnose(labelled(model, parameters), run.statistics, settings.chains, tuning.max_treedepth)
-        if refined := program.refined(parameters):
-            program = refined
-            reruns.append(f"the quadrature grid was too coarse, so it ran again by {program.strategy}")
-        elif checks.ok or not retries:
-            break
+        try:
+            parameters = program.recover(corrected(program, run.values, settings), settings)
+        except InaccurateError as error:
+            program = choose_program(model, priors, replace(settings, strategy="transport"))
+            reruns.append(f"{error}, so it ran again by transport")
         else:
+            checks = diagnose(labelled(model, parameters), run.statistics, settings.chains, tuning.max_treedepth)
+            if checks.ok or not retries:
+                break
             tuning, reason = _more_careful(tuning, checks)
             reruns.append(reason)
             retries -= 1
+            del parameters
         if settings.progress:
             notify(f"Setting this run aside: {reruns[-1]}.")
-        del run, parameters
+        del run
     statistics = {name: values.copy() for name, values in run.statistics.items()}
     engine = engine_version(settings.engine)
     return Posterior(parameters, statistics, checks, program.strategy, tuning, tuple(reruns), program.code, engine)

@@ -91,6 +91,13 @@ class LaplaceLikelihood:
             rounding=rounding + factor.slack,
         )
 
+    def value(self, root: Array, own: Array, beta: Array) -> float:
+        """The log-likelihood without its gradient."""
+        return self.constant(own)[0] + self.log_integral(self.modes(root, own, beta))
+
+    def log_integral(self, modes: Modes) -> float:
+        return _penalised(modes.rows, modes.eta, modes.u) - modes.factor.log_determinant / 2
+
     def renew(self) -> None:
         """Forgets whatever was adapted to earlier parameters, before a move to distant ones."""
 
@@ -99,7 +106,7 @@ class LaplaceLikelihood:
         root_gradient, weight_gradient = modes.factor.log_determinant_gradients(with_weights=True)
         totals = self.design.Zt @ modes.scores
         return Integral(
-            value=_penalised(modes.rows, modes.eta, modes.u) - modes.factor.log_determinant / 2,
+            value=self.log_integral(modes),
             eta_gradient=modes.scores,
             root_gradient=self.design.outer(totals, modes.u) - root_gradient / 2,
             # Zero at exact modes. With huge counts, keeping it cancels what rounding leaves in the scores.

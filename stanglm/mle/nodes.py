@@ -24,6 +24,10 @@ def fewest_nodes(design: Design) -> Nodes:
     return (LADDER[0],) * len(design.tiers)
 
 
+def finer_nodes(nodes: Nodes) -> Nodes:
+    return tuple(next((more for more in LADDER if more > count), count) for count in nodes)
+
+
 def add_nodes(
     design: Design, nodes: Nodes, compute: Callable[[Nodes], Outcome], agree: Callable[[Outcome, Outcome], bool]
 ) -> tuple[Nodes, Outcome, bool]:

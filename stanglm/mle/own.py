@@ -67,9 +67,14 @@ class OwnParameters:
     def _inner(self, own: Array) -> Array:
         return np.where(self.is_gap, np.exp(own * self.is_gap), own)
 
-    def rows(self, own: Array) -> RowLikelihood:
-        keywords = {name: m.link.inverse(m.matrix @ self._inner(own) + m.offset) for name, m in self.row_maps.items()}
-        return RowLikelihood(self.family, self.y, self.model.trials, self.weights, keywords)
+    def rows(self, own: Array, rows: Array | slice = slice(None)) -> RowLikelihood:
+        """If `own` has a column for each draw, the likelihood takes an eta with a row for each."""
+        keywords, inner = {}, self._inner(own.T)
+        for name, m in self.row_maps.items():
+            matrix, offset = (part[rows] if len(part) > 1 else part for part in (m.matrix, m.offset))
+            keywords[name] = m.link.inverse(inner @ matrix.T + offset)
+        weights = None if self.weights is None else self.weights[rows]
+        return RowLikelihood(self.family, self.y[rows], self.model.trials[rows], weights, keywords)
 
     def row_gradients(self, own: Array, function: Callable[[RowLikelihood], Array]) -> Array:
         """(rows, own): of a function that gives each row a value from that row's parameters.

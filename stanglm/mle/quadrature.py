@@ -140,6 +140,9 @@ class QuadratureLikelihood(LaplaceLikelihood):
             conditional, lambda rows, eta: conditional.rows.in_columns(rows).derivatives(eta)[order]
         )
 
+    def log_integral(self, modes: Modes) -> float:
+        return float(self.conditional(modes).log_integrals.sum())
+
     def integral(self, modes: Modes) -> Integral:
         """Equation (15)."""
         design, nest, conditional = self.design, self.nest, self.conditional(modes)

@@ -61,5 +61,10 @@ class RowLikelihood:
         weights = None if self.weights is None else self.weights[rows, None]
         return RowLikelihood(self.family, self.y[rows, None], self.trials[rows, None], weights, own)
 
+    def astype(self, precision: type) -> "RowLikelihood":
+        own = {name: values.astype(precision) for name, values in self.own.items()}
+        weights = None if self.weights is None else self.weights.astype(precision)
+        return RowLikelihood(self.family, self.y.astype(precision), self.trials.astype(precision), weights, own)
+
     def with_own(self, name: str, values: Array) -> "RowLikelihood":
         return replace(self, own={**self.own, name: values})

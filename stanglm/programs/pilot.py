@@ -5,6 +5,7 @@ coordinates" in docs/mathematics.md.
 """
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -40,10 +41,12 @@ class Whitening:
 
     def __call__(self, theta_white: Array, beta_white: Array) -> tuple[Array, Array]:
         theta = self.theta_centre[:, None] + self.theta_spread @ theta_white
-        variances = np.exp(2 * theta[: self.beta_variance_slope.shape[1]])
-        width = np.sqrt(self.beta_variance_floor[:, None] + self.beta_variance_slope @ variances)
         centre = self.beta_centre[:, None] + self.beta_drift @ theta_white
-        return theta, centre + self.beta_spread @ (width * beta_white)
+        return theta, centre + self.beta_spread @ (self.widths(theta) * beta_white)
+
+    def widths(self, theta: Array) -> Array:
+        variances = np.exp(2 * theta[: self.beta_variance_slope.shape[1]])
+        return np.sqrt(self.beta_variance_floor[:, None] + self.beta_variance_slope @ variances)
 
     def data(self) -> dict[str, Any]:
         return vars(self) | {"is_pinned": float(not self.theta_spread.any())}
@@ -74,6 +77,14 @@ class Pilot:
     #: Outside least squares, a column follows for each own parameter, which moves the scores as a coefficient would.
     factor: Factor
     totals: Array
+
+    @cached_property
+    def modes(self) -> Array:
+        """Of u, under the working model."""
+        whitening, design = self.whitening, self.factor.design
+        own = whitening.theta_centre[design.width :][: design.own.size]
+        contrast = np.concatenate([[1], -whitening.beta_centre, -own])[: self.totals.shape[1]]
+        return self.factor.solve(design.times(self.factor.root.T, self.totals @ contrast)[:, None])[:, 0]
 
 
 class _Posterior:

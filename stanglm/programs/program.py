@@ -12,6 +12,7 @@ import numpy as np
 import orjson
 
 from stanglm.arrays import Array, slices
+from stanglm.errors import EngineError
 from stanglm.model.families import Family
 from stanglm.model.parameters import Parameters
 from stanglm.programs.rows import density_arguments, stan_names, words
@@ -20,6 +21,17 @@ from stanglm.programs.settings import SamplerSettings
 STATISTICS = ("lp", "accept_stat", "stepsize", "treedepth", "n_leapfrog", "divergent", "energy")
 # Uniform starts within this radius are more spread out than a standard normal posterior, as R-hat needs.
 INIT_RADIUS = 2.5
+#: At how many points an approximate log-density is compared with a more exact one.
+CHECKED_DRAWS = 24
+
+
+class InaccurateError(EngineError):
+    """An approximate log-density is too far from the exact one."""
+
+
+def log_density_tolerance(draws: int) -> float:
+    """An error e in the log-density moves an estimate by at most sd(e) posterior SDs. This is a tenth of its MCSE."""
+    return 0.1 / np.sqrt(draws)
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,8 +66,8 @@ class Program:
     def recover(self, values: Mapping[str, Array], settings: SamplerSettings) -> Parameters:
         raise NotImplementedError
 
-    def refined(self, parameters: Parameters) -> "Program | None":
-        """A program to run instead, if these draws show that this one was not accurate enough."""
+    def log_density_errors(self, values: Mapping[str, Array], settings: SamplerSettings) -> Array | None:
+        """Where the program approximates the log-density: by draw, how far it lies above the exact one."""
         return None
 
 
@@ -77,7 +89,7 @@ def _templates() -> jinja2.Environment:
 
 
 def render(strategy: str, **shape: Any) -> str:
-    return _templates().get_template(f"{strategy}.stan.j2").render(shape)
+    return _templates().get_template(f"{strategy}.stan.j2").render(shape, strategy=strategy)
 
 
 def response_data(family: Family, y: Array, trials: Array) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """The quadrature strategy: tiny innermost groups are integrated out on a grid, and outer tiers are transported."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -7,17 +8,15 @@ import numpy as np
 from stanglm.arrays import Array, distinct_rows
 from stanglm.mle.design import Design
 from stanglm.mle.nest import Nest, Tier
-from stanglm.model.parameters import Parameters
 from stanglm.programs.coordinates import Coordinates
 from stanglm.programs.pilot import Pilot
-from stanglm.programs.program import Program
+from stanglm.programs.program import log_density_tolerance
+from stanglm.programs.settings import SamplerSettings
 from stanglm.programs.tiny_groups import Grid, attenuation, batches, draw_intercepts, log_integrals
-from stanglm.programs.tuned import TransportProgram, TunedProgram, rows_data
+from stanglm.programs.tuned import TunedProgram, rows_data
 
 MOST_TRIALS = 12
-_MOST_NODES = 150
 _LARGEST_EXPONENT = 600  # exp overflows at 709
-_CHECKED_DRAWS = 24
 
 
 def obstacle(design: Design) -> str | None:
@@ -46,12 +45,8 @@ class QuadratureProgram(TunedProgram):
         self.Z = design.Z[examples][:, self.inner.size :]
         self.batches = batches(self.inner.codes, patterns, successes, design.model.counts)
         self.most_trials = len(self.batches[-1].rows)
-        contrast = np.append(1, -pilot.whitening.beta_centre)
-        root = pilot.factor.root
-        modes = pilot.factor.solve(design.times(root.T, pilot.totals @ contrast)[:, None])
-        self.pilot_effects = design.times(root, modes)
-        # An error e in the log-density moves an estimate by at most sd(e) posterior SDs.
-        self.draws, self.tolerance = draws, 0.1 / np.sqrt(draws)
+        self.pilot_effects = design.times(pilot.factor.root, pilot.modes[:, None])
+        self.tolerance = log_density_tolerance(draws)
         self.grid = grid or self._coarsest_grid()
         self.data |= self._rows_data(examples, np.bincount(patterns, successes)) | self._groups_data()
 
@@ -126,32 +121,21 @@ class QuadratureProgram(TunedProgram):
                 grid = trial
         return grid
 
+    def _outer_effects(self, root: Array, beta: Array, white: Array) -> Array:
+        scale = attenuation(root[0, 0]) / attenuation(self.pilot.factor.root[0, 0])
+        return self._transport(range(len(self.nests)), root, scale, self._residual_totals(beta / scale), white)
+
     def _effects(self, root: Array, sigma: Array, beta: Array, white: Array, random: np.random.Generator) -> Array:
-        sds = root[0, 0]
-        scale = attenuation(sds) / self.data["pilot_attenuation"]
-        outer = self._transport(range(len(self.nests)), root, scale, self._residual_totals(beta / scale), white)
+        sds, outer = root[0, 0], self._outer_effects(root, beta, white)
         odds, inner = self._odds(beta, outer), np.empty((self.inner.size, len(sds)))
         for batch in self.batches:
             inner[batch.groups] = draw_intercepts(batch, odds, sds, self.pilot_effects[batch.groups, 0], random)
         return np.concatenate([inner, outer])
 
-    def grid_error(self, parameters: Parameters) -> float:
-        """The spread of the log-density's error over draws that span the innermost SD, against a finer grid."""
-        sds = parameters.roots[self.inner.group][0, 0]
-        if sds.max() * self.grid.nodes[-1] * self.most_trials / 2 > _LARGEST_EXPONENT:
-            return np.inf
-        # Each checked draw stands for a stretch of ranks. The stretches shorten towards the largest SDs.
-        edges = np.unique(np.round(len(sds) * (1 - np.linspace(1, 0, _CHECKED_DRAWS + 1) ** 2)).astype(int))
-        chosen = np.argsort(sds)[(edges[:-1] + edges[1:]) // 2]
-        checked = parameters.select(chosen)
-        odds = self._odds(self.design.beta_of(checked), self.design.effects_of(checked)[self.inner.size :])
-        coarse, fine = (self.log_integrals(odds, sds[chosen], grid) for grid in (self.grid, self.grid.finer))
-        return float(np.sqrt(np.cov(coarse - fine, fweights=np.diff(edges))))
-
-    def refined(self, parameters: Parameters) -> Program | None:
-        error = self.grid_error(parameters)
-        if error < self.tolerance:
-            return None
-        if np.isfinite(error) and len(self.grid.finer.nodes) <= _MOST_NODES:
-            return QuadratureProgram(self.coordinates, self.pilot, self.draws, self.grid.finer)
-        return TransportProgram(self.coordinates, self.pilot)
+    def log_density_errors(self, values: Mapping[str, Array], settings: SamplerSettings) -> Array:
+        theta, beta = self.pilot.whitening(values["theta_white"], values.get("beta_white", values["theta_white"][:0]))
+        root, white = self.coordinates.root(theta), values.get("effects_white", theta[:0])
+        if root[0, 0].max() * self.grid.nodes[-1] * self.most_trials / 2 > _LARGEST_EXPONENT:
+            return np.full(theta.shape[1], np.inf)
+        odds = self._odds(beta, self._outer_effects(root, beta, white))
+        return np.subtract(*(self.log_integrals(odds, root[0, 0], grid) for grid in (self.grid, self.grid.finer)))

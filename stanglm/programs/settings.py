@@ -9,7 +9,7 @@ from stanglm.errors import require_choice, require_fraction, require_whole
 from stanglm.seeds import require_seed
 
 ENGINES = ("cmdstan", "stanli")
-STRATEGIES = ("auto", "plain", "marginal", "transport", "quadrature")
+STRATEGIES = ("auto", "plain", "marginal", "transport", "quadrature", "surrogate")
 _BOUNDS = {
     "chains": (1, 1000),
     "draws": (4, 10**7),

@@ -1,5 +1,7 @@
 """Chooses a program from the data's structure, never from timing, so that a seed fixes the result."""
 
+from contextlib import suppress
+
 import numpy as np
 
 from stanglm.errors import EngineError, StanglmError
@@ -10,16 +12,17 @@ from stanglm.mle.quadrature import QuadratureLikelihood, node_count
 from stanglm.mle.start import base_likelihood
 from stanglm.model.model import Model
 from stanglm.model.priors import Priors
-from stanglm.notices import notify
-from stanglm.programs import quadrature
+from stanglm.notices import notify, progress_bar
+from stanglm.programs import quadrature, surrogate
 from stanglm.programs.coordinates import Coordinates
 from stanglm.programs.pilot import fit_pilot
 from stanglm.programs.plain import PlainProgram
-from stanglm.programs.program import Program
+from stanglm.programs.program import InaccurateError, Program
 from stanglm.programs.settings import SamplerSettings
 from stanglm.programs.tuned import MarginalProgram, TransportProgram
 
 _FEWEST_TINY_GROUPS = 30
+_MANY_ROWS = 4000
 _SMALL_GROUP = 20
 _MOST_PILOT_NODES = 100
 
@@ -30,13 +33,15 @@ def choose_program(model: Model, priors: Priors, settings: SamplerSettings) -> P
     if settings.strategy == "plain" or settings.prior_only:
         return PlainProgram(model, priors, settings.prior_only)
     design = Design(model, priors.bases)
-    strategy, coordinates = _strategy(design, settings.strategy), Coordinates(design, priors)
+    strategies, coordinates = _strategies(design, settings.strategy), Coordinates(design, priors)
     try:
-        with np.errstate(all="ignore"):
-            pilot = fit_pilot(coordinates, _pilot_likelihood(design, strategy))
-            if strategy == "quadrature":
-                return quadrature.QuadratureProgram(coordinates, pilot, settings.total_draws)
-            return (MarginalProgram if strategy == "marginal" else TransportProgram)(coordinates, pilot)
+        with np.errstate(all="ignore"), progress_bar("Fitting a pilot"):
+            for strategy in strategies[:-1]:
+                with suppress(InaccurateError):
+                    return _program(strategy, coordinates, settings)
+            return _program(strategies[-1], coordinates, settings)
+    except InaccurateError as error:
+        raise StanglmError(f"The {settings.strategy} strategy cannot fit this model: {error}. Use 'auto'.") from error
     except (FloatingPointError, np.linalg.LinAlgError, EngineError) as error:
         problem = f"The pilot fit failed: {str(error).rstrip('.')}."
         if settings.strategy != "auto":
@@ -45,29 +50,41 @@ def choose_program(model: Model, priors: Priors, settings: SamplerSettings) -> P
         return PlainProgram(model, priors)
 
 
-def _strategy(design: Design, asked: str) -> str:
+def _program(strategy: str, coordinates: Coordinates, settings: SamplerSettings) -> Program:
+    pilot = fit_pilot(coordinates, _pilot_likelihood(coordinates.design, strategy))
+    if strategy == "quadrature":
+        return quadrature.QuadratureProgram(coordinates, pilot, settings.total_draws)
+    if strategy == "surrogate":
+        return surrogate.SurrogateProgram(coordinates, pilot, settings)
+    return (MarginalProgram if strategy == "marginal" else TransportProgram)(coordinates, pilot)
+
+
+def _strategies(design: Design, asked: str) -> list[str]:
+    """In the order in which to try them."""
     has_fixed_weights = design.family.is_least_squares and design.own.size == design.own.is_relative
     if asked == "marginal" and not has_fixed_weights:
         raise StanglmError(
             "The marginal strategy is for Gaussian models with no dispersion formula or ar(). Use 'auto'."
         )
-    if asked == "quadrature" and (reason := quadrature.obstacle(design)):
-        raise StanglmError(f"The quadrature strategy cannot fit this model: {reason}. Use 'auto'.")
+    obstacles = {"quadrature": quadrature.obstacle(design), "surrogate": surrogate.obstacle(design)}
+    if reason := obstacles.get(asked):
+        raise StanglmError(f"The {asked} strategy cannot fit this model: {reason}. Use 'auto'.")
     if asked != "auto":
-        return asked
+        return [asked]
     if has_fixed_weights:
-        return "marginal"
-    has_tiny_groups = quadrature.obstacle(design) is None and design.tiers[0].size >= _FEWEST_TINY_GROUPS
-    return "quadrature" if has_tiny_groups else "transport"
+        return ["marginal"]
+    if not obstacles["quadrature"] and design.tiers[0].size >= _FEWEST_TINY_GROUPS:
+        return ["quadrature"]
+    return ["surrogate", "transport"] if not obstacles["surrogate"] and len(design.y) >= _MANY_ROWS else ["transport"]
 
 
 def _pilot_likelihood(design: Design, strategy: str) -> GaussianLikelihood | LaplaceLikelihood:
     """Laplace's approximation misplaces the SD of small groups, so there the pilot takes a few nodes."""
     inner = design.tiers[0] if len(design.nests) == 1 else None
     if inner and not design.family.to_linear and design.model.counts.sum() < _SMALL_GROUP * inner.size * inner.width:
-        innermost = 11 if strategy == "quadrature" else 5 if inner.width == 1 else 3
+        innermost = 11 if strategy != "transport" and inner.width == 1 else 5 if inner.width == 1 else 3
         for outer in (3, 1):
             nodes = [innermost] + [outer] * (len(design.tiers) - 1)
             if node_count(design, nodes) <= _MOST_PILOT_NODES:
                 return QuadratureLikelihood(design, nodes)
-    return base_likelihood(design)
+    return LaplaceLikelihood(design) if strategy == "surrogate" else base_likelihood(design)

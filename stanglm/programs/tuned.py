@@ -27,7 +27,7 @@ def tuned_code(strategy: str, shape: RowShape, depths: Sequence[int]) -> str:
         family=shape.family,
         shape=shape,
         nests=nests,
-        sampled=nests[1:] if strategy == "marginal" else nests,
+        sampled=nests[1:] if strategy in ("marginal", "surrogate") else nests,
         tiers=bool(nests) or strategy == "quadrature",
         attenuation=ATTENUATION,
     )
@@ -97,13 +97,20 @@ class TunedProgram(Program):
         return data
 
     def recover(self, values: Mapping[str, Array], settings: SamplerSettings) -> Parameters:
-        design, count = self.design, settings.total_draws
-        none = np.empty((0, count))
+        none = np.empty((0, settings.total_draws))
         theta, beta = self.pilot.whitening(values.get("theta_white", none), values.get("beta_white", none))
-        white = values.get("effects_white", none)
+        effects = np.empty((self.design.effect_count, settings.total_draws))
+        if self.design.nests:
+            self._fill_effects(effects, theta, beta, values.get("effects_white", none), settings)
+        return self.design.parameters(beta, self.coordinates.root(theta), theta[self.coordinates.own], effects)
+
+    def _coefficients(self, theta: Array, beta: Array) -> Array:
+        """Of the totals' columns after the first."""
+        return np.vstack([beta, theta[self.coordinates.own]])[: self.totals.shape[1] - 1]
+
+    def _fill_effects(self, effects: Array, theta: Array, beta: Array, white: Array, settings: SamplerSettings) -> None:
         root, sigma = self.coordinates.root(theta), self.coordinates.sigma(theta)
-        effects, own = np.empty((design.effect_count, count)), theta[self.coordinates.own]
-        coefficients = beta if design.family.is_least_squares else np.vstack([beta, own])  # of the totals' columns
+        coefficients = self._coefficients(theta, beta)
 
         def fill(draws: slice) -> None:
             part = np.array(white[:, draws])
@@ -112,9 +119,7 @@ class TunedProgram(Program):
             random = generator(settings.seed, Stream.INTEGRATED_EFFECTS, draws.start)
             effects[:, draws] = self._effects(root[:, :, draws], sigma[draws], coefficients[:, draws], part, random)
 
-        if design.nests:
-            thread_map(fill, blocks_of(count, design.effect_count, cells=2**17, least=16), settings.cores)
-        return design.parameters(beta, root, own, effects)
+        thread_map(fill, blocks_of(len(sigma), len(effects), cells=2**17, least=16), settings.cores)
 
     def _effects(self, root: Array, sigma: Array, beta: Array, white: Array, random: np.random.Generator) -> Array:
         """All effects, for a block of draws."""

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import special
 
 from stanglm.arrays import Array
-from stanglm.model.families.links import CLOGLOG, LOGIT, PROBIT, Link, rate, softplus
+from stanglm.model.families.links import CLOGLOG, LOGIT, PROBIT, Link, rate
 from stanglm.model.families.record import Derivatives, Family, StanFamily, add_family
 from stanglm.model.families.supports import BINARY, TRIALS
 
@@ -81,7 +81,8 @@ def _bernoulli(binomial: Family, glm: str | None = None) -> Family:
 
 _LOGIT = _binomial(
     LOGIT,
-    kernel=lambda eta, y, n: y * eta - n * softplus(eta),
+    # log1p takes twice as long as log, and a kernel needs none of the digits that it saves.
+    kernel=lambda eta, y, n: y * eta - n * (np.maximum(eta, 0) + np.log(1 + np.exp(-np.abs(eta)))),
     derivatives=logit_derivatives,
     stan=StanFamily(
         "binomial_logit_lpmf(y | trials, eta)",

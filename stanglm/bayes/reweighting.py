@@ -1,0 +1,53 @@
+"""Checks a run of an approximate log-density against the exact one, and mends small errors by resampling."""
+
+from collections.abc import Mapping
+
+import numpy as np
+from scipy import special
+
+from stanglm.arrays import Array
+from stanglm.notices import notify
+from stanglm.programs.program import CHECKED_DRAWS, InaccurateError, Program, log_density_tolerance
+from stanglm.programs.settings import SamplerSettings
+from stanglm.seeds import Stream, generator
+
+#: Errors spread more widely than this would leave under nine draws in ten effective.
+_MOST_ERROR = 0.3
+
+
+def corrected(program: Program, values: Mapping[str, Array], settings: SamplerSettings) -> Mapping[str, Array]:
+    """Raises `InaccurateError` if the draws are too far from the exact posterior to be mended."""
+    chosen, counts = _spanning(values["theta_white"][0] if "theta_white" in values else np.zeros(settings.total_draws))
+    errors = program.log_density_errors(_select(values, chosen), settings)
+    if errors is None:
+        return values
+    spread = np.sqrt(np.cov(errors, fweights=counts)) if np.isfinite(errors).all() else np.inf
+    if __import__("os").environ.get("DBG"):
+        print("after", spread / log_density_tolerance(settings.total_draws))
+    if spread < log_density_tolerance(settings.total_draws):
+        return values
+    if spread < _MOST_ERROR:
+        if settings.progress:
+            notify(f"Weighting the draws by the exact likelihood, which the {program.strategy} strategy approximates.")
+        errors = program.log_density_errors(values, settings)
+        assert errors is not None
+        if np.abs(errors - np.median(errors)).max() < 5 * _MOST_ERROR:
+            return _select(values, _resampled(-errors.reshape(settings.chains, -1), settings.seed))
+    raise InaccurateError(f"the {program.strategy} strategy strayed from the exact likelihood")
+
+
+def _select(values: Mapping[str, Array], draws: Array) -> dict[str, Array]:
+    return {name: each[:, draws] for name, each in values.items()}
+
+
+def _spanning(key: Array) -> tuple[Array, Array]:
+    """Draws that each stand for a stretch of ranks, and its length. The stretches shorten towards both ends."""
+    edges = np.unique(np.round(len(key) * np.sin(np.linspace(0, np.pi / 2, CHECKED_DRAWS + 1)) ** 2).astype(int))
+    return np.argsort(key, kind="stable")[(edges[:-1] + edges[1:]) // 2], np.diff(edges)
+
+
+def _resampled(log_weights: Array, seed: int) -> Array:
+    """Systematic resampling keeps each chain's order, and repeats or drops as few draws as the weights allow."""
+    chains, draws = log_weights.shape
+    marks = np.arange(chains * draws) + generator(seed, Stream.RESAMPLING).random()
+    return np.searchsorted(np.cumsum(special.softmax(log_weights, axis=1) * draws), marks).clip(max=len(marks) - 1)

@@ -1,0 +1,226 @@
+"""The surrogate strategy, whose gradient touches no rows. See "Many rows" in docs/mathematics.md."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+from scipy import linalg, special
+
+from stanglm.arrays import Array, blocks_of
+from stanglm.mle.design import Design
+from stanglm.mle.laplace import LaplaceLikelihood
+from stanglm.mle.nest import NestFactor
+from stanglm.mle.nodes import Nodes, add_nodes, fewest_nodes, finer_nodes, is_affordable
+from stanglm.mle.quadrature import QuadratureLikelihood, node_count
+from stanglm.notices import progress_bar
+from stanglm.parallel import thread_map
+from stanglm.programs.coordinates import Coordinates
+from stanglm.programs.nested_effects import draw_effects
+from stanglm.programs.pilot import Pilot
+from stanglm.programs.polynomial import Polynomial, monomial_count
+from stanglm.programs.program import CHECKED_DRAWS, InaccurateError, log_density_tolerance
+from stanglm.programs.settings import SamplerSettings
+from stanglm.programs.tuned import TunedProgram
+
+#: Evaluations of the likelihood, times nodes a row. Past it, other strategies are about as quick.
+_MOST_WORK = 12_000
+_POINTS_PER_MONOMIAL = 1.5
+_STEP = 1e-3
+
+
+def obstacle(design: Design) -> str | None:
+    """Why this strategy cannot fit the model, if it cannot."""
+    if design.model.series or (design.family.is_least_squares and design.own.size == design.own.is_relative):
+        return "it is not for ar(), or for Gaussian models that the marginal strategy fits exactly"
+    if len(design.nests) > 1:
+        return "it needs grouping factors that are all nested"
+    return None if is_affordable(design, fewest_nodes(design)) else "quadrature would need too many nodes"
+
+
+class SurrogateProgram(TunedProgram):
+    strategy = "surrogate"
+
+    def __init__(self, coordinates: Coordinates, pilot: Pilot, settings: SamplerSettings) -> None:
+        """Raises `InaccurateError` if no polynomial within reach is accurate enough."""
+        super().__init__(coordinates, pilot, first_sampled=coordinates.design.effect_count)
+        self.cores, self.tolerance = settings.cores, log_density_tolerance(settings.total_draws)
+        self.size = coordinates.size + self.design.X.shape[1]
+        self._require_affordable(3, fewest_nodes(self.design))
+        theta, beta = self._split(np.zeros((self.size, 1)))
+        self.centre = self._coefficients(theta, beta)
+        self.bend_slope, self.bend_shift, self.variable_of_theta = self._bends()
+        self.variable_of_beta = np.pad(np.linalg.inv(pilot.whitening.beta_spread), ((len(theta), 0), (0, 0)))
+        self.variable_origin = -(self._bent(theta) + self.variable_of_beta @ beta)[:, 0]
+        self.nodes = self._enough_nodes()
+        self.move_gradient, self.move_curvature = self._quadratic()
+        self.polynomial = self._polynomial()
+        self.data |= self.polynomial.data() | self._surrogate_data()
+
+    def _split(self, white: Array) -> tuple[Array, Array]:
+        return self.pilot.whitening(*np.vsplit(white, [self.coordinates.size]))
+
+    def _likelihood(self, nodes: Nodes) -> LaplaceLikelihood:
+        start = self.pilot.modes
+        if self.design.family.is_least_squares or not nodes:
+            return LaplaceLikelihood(self.design, start)
+        return QuadratureLikelihood(self.design, nodes, start)
+
+    def _exact(self, nodes: Nodes, theta: Array, beta: Array) -> tuple[float, Array]:
+        """The log-likelihood and its slope along each axis, from the points of `_star`."""
+        roots, own = self.coordinates.root(theta), theta[self.coordinates.own]
+        exact = self._likelihood(nodes)(roots[:, :, 0], own[:, 0], beta[:, 0])
+        linear = np.tensordot(exact.root_gradient, roots) + exact.own_gradient @ own + exact.beta_gradient @ beta
+        return exact.loglik, _slopes(linear)
+
+    def _enough_nodes(self) -> Nodes:
+        """Judged where the SDs are large, since that needs the most."""
+        larger = self.pilot.whitening.theta_spread[: self.design.width].sum(axis=0)
+        white = np.pad(2 * larger / (np.linalg.norm(larger) or 1), (0, self.size - len(larger)))
+        star = self._split(_star(white))
+
+        def slopes(nodes: Nodes) -> Array:
+            self._require_affordable(3, nodes, allowance=3)
+            return self._exact(nodes, *star)[1]
+
+        def agree(coarse: Array, fine: Array) -> bool:
+            return bool(np.linalg.norm(coarse - fine) < self.tolerance / 2)
+
+        return add_nodes(self.design, fewest_nodes(self.design), slopes, agree)[0]
+
+    def _quadratic(self) -> tuple[Array, Array]:
+        """Equation (26): with it, the working model has the exact gradient in beta and the own parameters."""
+        design, factor, likelihood = self.design, self.pilot.factor, self._likelihood(self.nodes)
+        count, totals = design.X.shape[1], design.times(factor.root.T, self.totals)
+
+        def gradient(at: Array) -> Array:
+            exact = likelihood(factor.root, at[count:], at[:count])
+            return np.append(exact.beta_gradient, exact.own_gradient)
+
+        explained = totals[:, 1:].T @ factor.solve(totals)
+        here = gradient(self.centre[:, 0])
+        curvature = linalg.block_diag(factor.information.fixed_products[0], np.eye(design.own.size))
+        for k in range(count, len(here)):
+            moved = gradient(self.centre[:, 0] + 1e-4 * (np.arange(len(here)) == k))
+            curvature[k] = curvature[:, k] = (here - moved) / 1e-4 + explained[:, k + 1]
+        return here + explained @ np.append(1, -self.centre), curvature
+
+    def _working_loglik(self, theta: Array, beta: Array) -> Array:
+        coefficients = self._coefficients(theta, beta)
+        move = coefficients - self.centre
+        loglik = self.move_gradient @ move - (move * (self.move_curvature @ move)).sum(axis=0) / 2
+        for nest, blocks in zip(self.nests, self.cross_products):
+            factor = NestFactor(nest, blocks, self.coordinates.root(theta))
+            white = factor.whiten(nest.times(factor.root.transpose(1, 0, 2), self._residual_totals(coefficients)))
+            loglik += ((white**2).sum(axis=0) - sum(np.log(pivot).sum(axis=0) for pivot in factor.pivots)) / 2
+        return loglik
+
+    def _bends(self) -> tuple[Array, Array, Array]:
+        """An SD enters by how far it shrinks a typical effect, which levels off at both ends as the remainder does."""
+        whitening, width = self.pilot.whitening, self.design.width
+        centre = whitening.theta_centre
+        slope, anchor = np.ones(len(centre)), np.zeros(len(centre))
+        slope[self.coordinates.own], anchor[self.coordinates.own] = 0.01, centre[self.coordinates.own]
+        left = np.concatenate([[], *(each.mean(axis=0).diagonal() for each in self.pilot.factor.variances())])
+        anchor[:width] = centre[:width] + special.logit(np.clip(left, 0.002, 0.98)) / 2
+        to_white = np.linalg.inv(whitening.theta_spread) * np.cosh(slope * (centre - anchor)) ** 2 / slope
+        return slope, -slope * anchor, np.pad(to_white, ((0, self.size - len(centre)), (0, 0)))
+
+    def _bent(self, theta: Array) -> Array:
+        return self.variable_of_theta @ np.tanh(self.bend_slope[:, None] * theta + self.bend_shift[:, None])
+
+    def _variables(self, theta: Array, beta: Array) -> Array:
+        return self.variable_origin[:, None] + self._bent(theta) + self.variable_of_beta @ beta
+
+    def _remainder_gradient(self, white: Array) -> tuple[float, Array]:
+        """The exact log-likelihood, and the gradient of what the working model leaves of it, in the variables."""
+        theta, beta = self._split(_star(white))
+        loglik, slopes = self._exact(self.nodes, theta, beta)
+        slopes -= _slopes(self._working_loglik(theta, beta))
+        return loglik, np.linalg.solve(_slopes(self._variables(theta, beta)).T, slopes)
+
+    def _at_each(self, description: str, function: Callable[[Array], Any], white: Array) -> list[Any]:
+        def counted(point: Array) -> Any:
+            value = function(point)
+            advance(1)
+            return value
+
+        with progress_bar(description, white.shape[1]) as advance:
+            return thread_map(counted, white.T, self.cores)
+
+    def _exact_logliks(self, white: Array) -> Array:
+        def loglik(point: Array) -> float:
+            theta, beta = self._split(point[:, None])
+            root, own = self.coordinates.root(theta)[:, :, 0], theta[self.coordinates.own, 0]
+            return self._likelihood(finer_nodes(self.nodes)).value(root, own, beta[:, 0])
+
+        return np.array(self._at_each("Checking the surrogate", loglik, white))
+
+    def _errors(self, polynomial: Polynomial, white: Array, exact: Array) -> Array:
+        theta, beta = self._split(white)
+        parts = blocks_of(len(exact), self.design.effect_count, 2**20)
+        working = np.concatenate([self._working_loglik(theta[:, part], beta[:, part]) for part in parts])
+        return working + polynomial(self._variables(theta, beta)) - exact
+
+    def _require_affordable(self, degree: int, nodes: Nodes, allowance: float = 1) -> None:
+        if self._point_count(degree) * node_count(self.design, nodes) > _MOST_WORK * allowance:
+            raise InaccurateError("an accurate surrogate would take too long to fit")
+
+    def _point_count(self, degree: int) -> int:
+        return int(_POINTS_PER_MONOMIAL * monomial_count(self.size, degree)) + 10
+
+    def _plausibility(self, white: Array, logliks: Array) -> Array:
+        """Weights, which are below one where the posterior falls away faster than the pilot's normal density."""
+        theta, beta = self._split(white)
+        excess = logliks + self.coordinates.theta_log_prior(theta) + (white**2).sum(axis=0) / 2
+        excess += np.log(self.pilot.whitening.widths(theta)).sum(axis=0)
+        excess += [self.coordinates.beta_log_prior(column)[0] for column in beta.T]
+        return np.exp(np.minimum(excess - np.median(excess), 0))
+
+    def _polynomial(self) -> Polynomial:
+        """Of the lowest degree that is accurate at other points. All are spread more widely than the pilot."""
+        random = np.random.default_rng(0)
+        checked = 1.1 * random.standard_normal((self.size, CHECKED_DRAWS))
+        exact, white, found = self._exact_logliks(checked), np.empty((self.size, 0)), []
+        for degree in (3, 4):
+            self._require_affordable(degree, self.nodes)
+            new = 1.2 * random.standard_normal((self.size, self._point_count(degree) - white.shape[1]))
+            found += self._at_each("Fitting a surrogate", self._remainder_gradient, new)
+            white, (logliks, gradients) = np.hstack([white, new]), map(np.transpose, zip(*found))
+            variables, weights = self._variables(*self._split(white)), self._plausibility(white, logliks)
+            polynomial = Polynomial.fitted(variables, gradients, weights, degree)
+            errors = self._errors(polynomial, checked, exact)
+            error = np.sqrt(np.cov(errors, aweights=self._plausibility(checked, exact)))
+            if __import__("os").environ.get("DBG"):
+                print("degree", degree, self.nodes, white.shape, error / self.tolerance)
+            if error < 0.7 * self.tolerance:
+                return polynomial
+            if not error < 15 * self.tolerance:  # further than one more degree could mend
+                break
+        raise InaccurateError("no surrogate is close enough to the exact likelihood")
+
+    def _surrogate_data(self) -> dict[str, Any]:
+        count, moves = self.design.X.shape[1], np.eye(len(self.centre))
+        names = ["move_gradient", "move_curvature", "variable_origin", "variable_of_beta", "variable_of_theta", "bend_slope", "bend_shift"]
+        return {name: getattr(self, name) for name in names} | {
+            "P": len(moves),
+            "move_origin": -self.centre[:, 0],
+            "move_of_beta": moves[:, :count],
+            "move_of_own": moves[:, count:],
+        }
+
+    def log_density_errors(self, values: Mapping[str, Array], settings: SamplerSettings) -> Array:
+        white = np.vstack([values[name] for name in ("theta_white", "beta_white") if name in values])
+        return self._errors(self.polynomial, white, self._exact_logliks(white))
+
+    def _fill_effects(self, effects: Array, theta: Array, beta: Array, white: Array, settings: SamplerSettings) -> None:
+        draw_effects(effects, self.pilot, self.coordinates.root(theta), self._coefficients(theta, beta), settings)
+
+
+def _star(point: Array) -> Array:
+    """The point, then a step up each axis, and then a step down each."""
+    steps = _STEP * np.eye(len(point))
+    return point[:, None] + np.hstack([np.zeros((len(point), 1)), steps, -steps])
+
+
+def _slopes(values: Array) -> Array:
+    return np.subtract(*np.split(values[..., 1:], 2, axis=-1)) / (2 * _STEP)
