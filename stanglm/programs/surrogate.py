@@ -200,7 +200,15 @@ class SurrogateProgram(TunedProgram):
 
     def _surrogate_data(self) -> dict[str, Any]:
         count, moves = self.design.X.shape[1], np.eye(len(self.centre))
-        names = ["move_gradient", "move_curvature", "variable_origin", "variable_of_beta", "variable_of_theta", "bend_slope", "bend_shift"]
+        names = [
+            "move_gradient",
+            "move_curvature",
+            "variable_origin",
+            "variable_of_beta",
+            "variable_of_theta",
+            "bend_slope",
+            "bend_shift",
+        ]
         return {name: getattr(self, name) for name in names} | {
             "P": len(moves),
             "move_origin": -self.centre[:, 0],
