@@ -9,7 +9,8 @@ import pandas as pd
 from scipy import special
 
 import stanglm
-from benchmarks.suite import Case, figure, header, public_data, row, run_worker, seconds, simulate
+from benchmarks.cases import Case, public_data, simulate
+from benchmarks.suite import figure, header, row, run_worker, seconds
 from stanglm.parallel import usable_cores
 
 
