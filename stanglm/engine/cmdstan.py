@@ -17,7 +17,7 @@ from stanglm.arrays import Array
 from stanglm.engine.processes import Children
 from stanglm.errors import EngineError
 from stanglm.parallel import as_finished
-from stanglm.programs.program import INIT_RADIUS, STATISTICS, Program, Run, named_columns, to_json
+from stanglm.programs.program import FIRST_STEP_SIZE, INIT_RADIUS, STATISTICS, Program, Run, named_columns, to_json
 from stanglm.programs.settings import SamplerSettings, Tuning
 
 
@@ -53,7 +53,7 @@ def run(
                     *(f"id={chain + 1}", "random", f"seed={settings.seed}"),
                     *("data", "file=data.json", f"init={start if inits else INIT_RADIUS}"),
                     *("output", f"file={output}", "refresh=25", f"sig_figs={program.digits}"),
-                    *_sampler_arguments(settings, tuning),
+                    *_sampler_arguments(settings, tuning, program.learns_metric(tuning)),
                 ]
                 children.run(f"Chain {chain + 1}", command, lambda line: report(chain, line), environment, name)
                 return _read_draws(Path(name, output), settings.draws)
@@ -67,7 +67,7 @@ def run(
     return Run(columns, {name: columns[f"{name}__"].reshape(settings.chains, -1) for name in STATISTICS})
 
 
-def _sampler_arguments(settings: SamplerSettings, tuning: Tuning) -> list[str]:
+def _sampler_arguments(settings: SamplerSettings, tuning: Tuning, learns_metric: bool) -> list[str]:
     # Stan's windows, shortened in proportion. If they overran the warm-up, the metric would never be adapted.
     first, window, last = (min(most, int(share * tuning.warmup)) for most, share in ((75, 0.15), (40, 0.2), (50, 0.25)))
     if x := os.environ.get("SA"):
@@ -77,6 +77,7 @@ def _sampler_arguments(settings: SamplerSettings, tuning: Tuning) -> list[str]:
     return (
         f"method=sample num_samples={settings.draws * tuning.thin} num_warmup={tuning.warmup} thin={tuning.thin} "
         f"algorithm=hmc engine=nuts max_depth={tuning.max_treedepth} "
+        f"metric={'diag_e' if learns_metric else 'unit_e'} stepsize={FIRST_STEP_SIZE} "
         f"adapt engaged=1 delta={tuning.adapt_delta} init_buffer={first} window={window} term_buffer={last}"
     ).split()
 

@@ -10,7 +10,7 @@ from stanglm.engine import builds, cmdstan, toolchain
 from stanglm.errors import EngineError
 from stanglm.notices import progress_bar, showing_bars
 from stanglm.parallel import usable_cores
-from stanglm.programs.program import INIT_RADIUS, STATISTICS, Program, Run, named_columns, to_json
+from stanglm.programs.program import FIRST_STEP_SIZE, INIT_RADIUS, STATISTICS, Program, Run, named_columns, to_json
 from stanglm.programs.settings import SamplerSettings, Tuning
 
 
@@ -53,7 +53,7 @@ def _stanli() -> Any:
 
 
 def stanli_model(code: str, data: dict[str, Any]) -> Any:
-    return _stanli().Model(stan_code=code, data=to_json(data).decode())
+    return _stanli().Model(stan_code=code, data=to_json(data | {"has_quick_csr": 0}).decode())
 
 
 def _run_stanli(program: Program, settings: SamplerSettings, tuning: Tuning, cores: int) -> Run:
@@ -68,6 +68,8 @@ def _run_stanli(program: Program, settings: SamplerSettings, tuning: Tuning, cor
             delta=tuning.adapt_delta,
             max_depth=tuning.max_treedepth,
             inits=inits and np.array([model.unconstrain(to_json(start).decode()) for start in inits]),
+            metric="diag_e" if program.learns_metric(tuning) else "unit_e",
+            step_size=FIRST_STEP_SIZE,
             init_radius=INIT_RADIUS,
             parallel_chains=cores,
             refresh=0,

@@ -48,6 +48,7 @@ class _Kernels:
 
     def data(self, name: str) -> dict[str, Array]:
         parts = {"prior_shift": self.shift, "normal_weight": self.weight, "student_power": self.power}
+        parts |= {"has_normal": self.weight.any() * 1, "has_student": self.power.any() * 1}
         return {f"{name}_{part}": value for part, value in parts.items()}
 
 
@@ -128,7 +129,10 @@ class Coordinates:
             prior, size = by_column[block.start], block.stop - block.start
             self.block_columns[number, block] = 1
             self.lkj_power[block, block] = lkj_powers(size, prior.correlation.used.named["eta"])
-            if prior.is_decov:
+            if prior.is_decov and size == 1:  # a gamma prior on the SD
+                shape, scale = prior.spreads[0].used.arguments[2:]
+                self.sd_power[block], self.sd_rate[block] = shape, design.unit / scale
+            elif prior.is_decov:
                 # Equation (21).
                 _, concentration, shape, scale = prior.spreads[0].used.arguments
                 self.sd_power[block] = 2 * concentration

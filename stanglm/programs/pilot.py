@@ -22,9 +22,11 @@ from stanglm.mle.quadrature import QuadratureLikelihood
 from stanglm.mle.start import starting_beta, starting_sds
 from stanglm.mle.value import LikelihoodValue
 from stanglm.programs.coordinates import Coordinates
-from stanglm.programs.whitening import Whitening, WideWhitening
+from stanglm.programs.whitening import STRIDE, Whitening, WideWhitening, fitted_tails
 
 _COMPLEX_STEP = 1e-30
+_NARROW = 0.15  # an entry of theta with a smaller posterior SD is close enough to normal
+_TAIL_STEPS = np.array([-3.5, -1.5, 1.2, 2.8])
 _LARGEST_THETA = 60  # beyond it, a log SD has run off
 
 
@@ -96,7 +98,14 @@ def pinned_pilot(coordinates: Coordinates, root: Array, own: Array) -> Pilot:
     theta, likelihood = coordinates.theta(root, own), LaplaceLikelihood(coordinates.design)
     none, size = np.zeros(0), len(theta)
     whitening = Whitening(
-        theta, np.zeros((size, size)), none, np.zeros((0, size)), np.zeros((0, 0)), none, np.zeros((0, len(root)))
+        theta,
+        np.zeros((size, size)),
+        np.outer([1, 0, 0, 0], theta),
+        none,
+        np.zeros((0, size)),
+        np.zeros((0, 0)),
+        none,
+        np.zeros((0, len(root))),
     )
     point = likelihood(coordinates.root(theta[:, None])[:, :, 0], own, none)
     return Pilot(whitening, *_working_model(coordinates.design, likelihood, point))
@@ -109,8 +118,39 @@ def _whitening(posterior: _Posterior, mode: Iterate) -> Whitening:
     # Where the mode is flat, a log SD of 2 is as wide as a useful start can be.
     theta_spread = (vectors / np.sqrt(np.maximum(values, 0.25))) @ vectors.T
     spread, floor, slope = _beta_widths(posterior, mode)
-    whitening = Whitening(mode.x[:size], theta_spread, mode.x[size:], response @ theta_spread, spread, floor, slope)
+    covariance = np.vstack([np.eye(size), response]) @ theta_spread @ theta_spread.T
+    tails = np.reshape([_tails(posterior, mode, covariance[:, k], k) for k in range(size)], (size, 4)).T
+    # The coefficients spread out as the SDs grow, which puts the SDs' mass above the joint mode.
+    tilt = slope.sum(axis=0) * np.exp(2 * mode.x[: slope.shape[1]]) * (not posterior.coordinates.design.is_wide)
+    shift = covariance[:, : len(tilt)] @ tilt
+    shift /= max(1, np.linalg.norm(theta_spread[: len(tilt)].T @ tilt) / 3)
+    tails[0] += shift[:size]
+    drift = STRIDE * response @ theta_spread
+    whitening = Whitening(mode.x[:size], theta_spread, tails, mode.x[size:] + shift[size:], drift, spread, floor, slope)
     return _widened(whitening, posterior, mode.point) if posterior.coordinates.design.is_wide else whitening
+
+
+def _tails(posterior: _Posterior, mode: Iterate, covariances: Array, k: int) -> Array:
+    """The coefficients of `tail_terms` that make one entry of theta close to normal. An SD near zero has a long tail
+    to the left, and one of few groups to the right."""
+    sd, coordinates = np.sqrt(covariances[k]), posterior.coordinates
+    straight = np.array([mode.x[k], sd, 0, 0])
+    if sd < _NARROW or k >= coordinates.own.stop:
+        return straight
+    is_own, scores = np.arange(len(mode.x)) == k, []
+    for step in _TAIL_STEPS:
+        # The other parameters follow only so far, since an SD soon stops mattering to them as it falls.
+        bend = np.tanh(step / 2)
+        try:
+            there = posterior(mode.x + covariances / sd * np.where(is_own, step, 2 * bend))
+        except (FloatingPointError, np.linalg.LinAlgError):
+            return straight
+        slope = there.gradient @ (covariances / sd * np.where(is_own, 1, 1 - bend**2))
+        root = np.sign(step) * np.sqrt(2 * (mode.value - there.value))
+        scores.append(root + np.log(-slope / root) / root)
+    if not (np.diff(scores) > 0).all():
+        return straight
+    return fitted_tails(np.array(scores), mode.x[k] + sd * _TAIL_STEPS, least_slope=sd / 3)
 
 
 def _widened(whitening: Whitening, posterior: _Posterior, point: LikelihoodValue) -> WideWhitening:

@@ -16,11 +16,12 @@ from stanglm.errors import EngineError
 from stanglm.model.families import Family
 from stanglm.model.parameters import Parameters
 from stanglm.programs.rows import density_arguments, stan_names, words
-from stanglm.programs.settings import SamplerSettings
+from stanglm.programs.settings import SamplerSettings, Tuning
 
 STATISTICS = ("lp", "accept_stat", "stepsize", "treedepth", "n_leapfrog", "divergent", "energy")
 # Uniform starts within this radius are more spread out than a standard normal posterior, as R-hat needs.
 INIT_RADIUS = 2.5
+FIRST_STEP_SIZE = 0.4
 #: At how many points an approximate log-density is compared with a more exact one.
 CHECKED_DRAWS = 24
 
@@ -58,6 +59,12 @@ class Program:
     default_adapt_delta: float
     #: Significant digits that the output needs.
     digits: int
+    #: Whether a pilot fit has made the posterior close to standard normal.
+    is_white = False
+
+    def learns_metric(self, tuning: Tuning) -> bool:
+        """A short warm-up would estimate the posterior's scales less well than the pilot did."""
+        return not self.is_white or tuning.warmup >= 200
 
     def inits(self, settings: SamplerSettings) -> list[dict[str, Any]] | None:
         """Each chain's starting values. None starts them at random in a box around the origin."""

@@ -1,12 +1,14 @@
 """The marginal and transport strategies: their data for Stan, and the way back from its draws to effects."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from stanglm.arrays import Array, blocks_of, slices
-from stanglm.mle.nest import Nest, NestFactor, weigh
+from stanglm.mle.nest import Nest, NestFactor
 from stanglm.model.parameters import Parameters
 from stanglm.parallel import thread_map
 from stanglm.programs.coordinates import Coordinates
@@ -15,8 +17,15 @@ from stanglm.programs.pilot import Pilot
 from stanglm.programs.program import Program, render, response_data
 from stanglm.programs.rows import RowShape, likelihood_data
 from stanglm.programs.settings import SamplerSettings
+from stanglm.programs.spilling import room_for
 from stanglm.programs.tiny_groups import ATTENUATION
 from stanglm.seeds import Stream, generator
+
+_LOOSE_SD = 0.35
+#: In many dimensions, longer steps that are refused more often cost the least (Beskos and others, 2013).
+_MANY_SAMPLED = 2000
+#: A dense product costs this many times less for each entry than a sparse one.
+_DENSE_GAIN = 12
 
 
 def tuned_code(strategy: str, shape: RowShape, depths: Sequence[int]) -> str:
@@ -45,16 +54,35 @@ def rows_data(values: Array, effects: Array) -> dict[str, Any]:
     }
 
 
+def _coupling_data(coupling: sparse.csr_array) -> dict[str, Any]:
+    is_dense = math.prod(coupling.shape) < _DENSE_GAIN * coupling.nnz
+    entries = sparse.csr_array(coupling.shape) if is_dense else coupling
+    return {
+        "is_dense": int(is_dense),
+        "dense_coupling": coupling.toarray() if is_dense else [],
+        "couplings": entries.nnz + 1,
+        "coupling_value": np.append(0, entries.data),
+        "coupling_at": np.append(0, entries.indices) + 1,
+        "coupling_bounds": entries.indptr + 1,
+        "coupling_starts": np.append(1, entries.indptr + 2),
+        "has_quick_csr": 1,
+    }
+
+
 class TunedProgram(Program):
     """Effects before `first_sampled` are integrated out in Stan, and drawn here afterwards."""
 
-    default_warmup = 200
-    default_adapt_delta = 0.8
+    default_warmup = 100
+    is_white = True
     digits = 8
 
     def __init__(self, coordinates: Coordinates, pilot: Pilot, first_sampled: int) -> None:
         self.coordinates, self.pilot, self.design = coordinates, pilot, coordinates.design
         self.first_sampled = first_sampled
+        # Sampled effects make a funnel with any parameter that the data hardly pin down, where long steps diverge.
+        is_loose = np.linalg.norm(pilot.whitening.theta_spread, axis=1).max(initial=0) > _LOOSE_SD
+        sampled = self.design.effect_count - first_sampled
+        self.default_adapt_delta = 0.88 if is_loose and sampled else 0.68 if sampled > _MANY_SAMPLED else 0.78
         self.nests, self.cross_products, self.totals = self._working_model()
         self.first_factorised = self.design.effect_count - len(self.totals)
         self.soft: tuple[Array, Array] | None = None
@@ -99,7 +127,7 @@ class TunedProgram(Program):
     def recover(self, values: Mapping[str, Array], settings: SamplerSettings) -> Parameters:
         none = np.empty((0, settings.total_draws))
         theta, beta = self.pilot.whitening(values.get("theta_white", none), values.get("beta_white", none))
-        effects = np.empty((self.design.effect_count, settings.total_draws))
+        effects = room_for((self.design.effect_count, settings.total_draws))
         if self.design.nests:
             self._fill_effects(effects, theta, beta, values.get("effects_white", none), settings)
         return self.design.parameters(beta, self.coordinates.root(theta), theta[self.coordinates.own], effects)
@@ -147,8 +175,6 @@ class TransportProgram(TunedProgram):
     def __init__(self, coordinates: Coordinates, pilot: Pilot) -> None:
         super().__init__(coordinates, pilot, first_sampled=0)
         design = self.design
-        if any(tier.size < 20 for tier in design.tiers):
-            self.default_adapt_delta = 0.9  # few groups leave their SD a long tail, where large steps diverge
         self.data |= response_data(design.family, design.y, design.trials) | likelihood_data(design)
         self.data |= rows_data(design.row_values, design.row_effects)
         self.data |= {"X": design.X, "offsets": design.offset, "has_offsets": int(design.offset.any())}
@@ -164,18 +190,11 @@ class MarginalProgram(TunedProgram):
         design, weights = coordinates.design, pilot.factor.information.weights
         super().__init__(coordinates, pilot, first_sampled=design.nests[0].effects.stop if design.nests else 0)
         self.data |= {"N": design.row_count, "y_squares": weights @ design.y**2, "X_squares": weights @ design.X**2}
-        coupling = (design.Zt @ weigh(weights, design.Z[:, self.first_sampled :])).tocsr()
+        coupling = pilot.factor.information.whole[:, self.first_sampled :]
         self.coupling = coupling[: self.first_sampled]
         if self.soft:
             crossed = pilot.totals[self.first_sampled :]
-            self.data |= {
-                "crossed_Zy": crossed[:, 0],
-                "crossed_ZX": crossed[:, 1:],
-                "couplings": coupling.nnz + 1,
-                "coupling_value": np.append(0, coupling.data),
-                "coupling_at": np.append(0, coupling.indices) + 1,
-                "coupling_bounds": coupling.indptr + 1,
-            }
+            self.data |= {"crossed_Zy": crossed[:, 0], "crossed_ZX": crossed[:, 1:]} | _coupling_data(coupling)
 
     def _effects(self, root: Array, sigma: Array, beta: Array, white: Array, random: np.random.Generator) -> Array:
         totals = self._residual_totals(beta) / sigma
