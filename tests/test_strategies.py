@@ -1,11 +1,15 @@
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from scipy import special, stats
 
+from stanglm.bayes.reweighting import resampled
 from stanglm.engine.engines import stanli_model
 from stanglm.programs import strategy as choosing
 from stanglm.programs.quadrature import QuadratureProgram
 from stanglm.programs.tiny_groups import Batch, Grid, draw_intercepts
+from stanglm.programs.whitening import fitted_tails, tail_terms
 from tests.densities import Oracle
 from tests.support import EVERYTHING, GU1, assert_same_posterior, dataset, program_for, quick_fit, simulated
 
@@ -40,7 +44,7 @@ CASES = [
 def test_log_density_is_the_plain_programs(formula, strategy, priors, options):
     program = program_for(formula, DATA, strategy, priors, **options)
     if strategy == "quadrature":
-        program = QuadratureProgram(program.coordinates, program.pilot, 4000, Grid(0.2, 8))
+        program = QuadratureProgram(program.coordinates, program.pilot, 4000, Grid(0.15, 12, 2))
     tuned, oracle = stanli_model(program.code, program.data), Oracle(program, priors)
     points = np.random.default_rng(0).normal(size=(3, tuned.n_unconstrained))
     gaps = [tuned.log_prob_grad(x)[0] - oracle.log_density(x) for x in points]
@@ -86,13 +90,35 @@ def test_integrated_intercepts_are_drawn_exactly(successes, sd):
     assert stats.kstest(drawn, lambda b: np.interp(b, grid, density.cumsum())).pvalue > 0.001
 
 
-def test_a_coarse_grid_is_caught_and_refined(monkeypatch):
-    good = quick_fit(GU1, dataset("guImmun"))
-    monkeypatch.setattr(QuadratureProgram, "_coarsest_grid", lambda self: Grid(1.1, 3))
-    mended = quick_fit(GU1, dataset("guImmun"), seed=2)
-    assert not good.reruns
-    assert "too coarse" in mended.reruns[0]
-    assert_same_posterior(good, mended, ("fixed", "ran_pars"))
+@pytest.fixture(scope="module")
+def mothers():
+    return quick_fit(GU1, dataset("guImmun")[:400], progress=True)
+
+
+@pytest.mark.parametrize(("grid", "strategy"), [(Grid(0.9, 3.5, 2.5), "quadrature"), (Grid(2.5, 2, 2.5), "transport")])
+def test_a_coarse_grid_is_mended_by_weights_and_a_hopeless_one_is_replaced(
+    mothers, grid, strategy, monkeypatch, capsys
+):
+    monkeypatch.setattr(QuadratureProgram, "_coarsest_grid", lambda self: grid)
+    mended = mothers.update(seed=2)
+    assert not mothers.reruns
+    assert mended.strategy == strategy
+    assert ("Weighting" in capsys.readouterr().err and not mended.reruns) == (strategy == "quadrature")
+    assert_same_posterior(mothers, mended, ("fixed", "ran_pars"))
+
+
+def test_resampling_follows_the_weights_within_each_chain():
+    draws = np.random.default_rng(0).standard_normal((4, 20_000))
+    chosen = resampled(0.3 * draws, seed=1)
+    assert (np.diff(chosen) >= 0).all()
+    assert (chosen // 20_000 == np.arange(80_000) // 20_000).all()
+    assert draws.ravel()[chosen].mean() == pytest.approx(0.3, abs=0.015)
+
+
+@given(st.lists(st.floats(0.05, 3), min_size=8, max_size=8))
+def test_fitted_tails_always_rise(gaps):
+    scores, values = np.cumsum(np.reshape(gaps, (2, 4)), axis=1) - 3
+    assert (np.diff(fitted_tails(scores, values, 0.01) @ tail_terms(np.linspace(-30, 30, 601))) > 0).all()
 
 
 @pytest.mark.parametrize(

@@ -22,8 +22,6 @@ def corrected(program: Program, values: Mapping[str, Array], settings: SamplerSe
     if errors is None:
         return values
     spread = np.sqrt(np.cov(errors, fweights=counts)) if np.isfinite(errors).all() else np.inf
-    if __import__("os").environ.get("DBG"):
-        print("after", spread / log_density_tolerance(settings.total_draws))
     if spread < log_density_tolerance(settings.total_draws):
         return values
     if spread < _MOST_ERROR:
@@ -32,7 +30,7 @@ def corrected(program: Program, values: Mapping[str, Array], settings: SamplerSe
         errors = program.log_density_errors(values, settings)
         assert errors is not None
         if np.abs(errors - np.median(errors)).max() < 5 * _MOST_ERROR:
-            return _select(values, _resampled(-errors.reshape(settings.chains, -1), settings.seed))
+            return _select(values, resampled(-errors.reshape(settings.chains, -1), settings.seed))
     raise InaccurateError(f"the {program.strategy} strategy strayed from the exact likelihood")
 
 
@@ -46,7 +44,7 @@ def _spanning(key: Array) -> tuple[Array, Array]:
     return np.argsort(key, kind="stable")[(edges[:-1] + edges[1:]) // 2], np.diff(edges)
 
 
-def _resampled(log_weights: Array, seed: int) -> Array:
+def resampled(log_weights: Array, seed: int) -> Array:
     """Systematic resampling keeps each chain's order, and repeats or drops as few draws as the weights allow."""
     chains, draws = log_weights.shape
     marks = np.arange(chains * draws) + generator(seed, Stream.RESAMPLING).random()

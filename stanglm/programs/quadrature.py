@@ -10,7 +10,7 @@ from stanglm.mle.design import Design
 from stanglm.mle.nest import Nest, Tier
 from stanglm.programs.coordinates import Coordinates
 from stanglm.programs.pilot import Pilot
-from stanglm.programs.program import log_density_tolerance
+from stanglm.programs.program import InaccurateError, log_density_tolerance
 from stanglm.programs.settings import SamplerSettings
 from stanglm.programs.tiny_groups import Grid, attenuation, batches, draw_intercepts, log_integrals
 from stanglm.programs.tuned import TunedProgram, rows_data
@@ -93,7 +93,10 @@ class QuadratureProgram(TunedProgram):
             "has_successes": np.eye(most + 1)[successes[examples]],
             "nodes": len(self.grid.nodes),
             "node_powers": np.outer(np.arange(most + 1) - most / 2, self.grid.nodes),
-            "node_weights": np.tile(self.grid.weights, (most + 1, 1)),
+            "node_squares": self.grid.nodes**2,
+            "node_widths": self.grid.widths,
+            "grid_sd": self.grid.sd,
+            "grid_growth": self.grid.growth,
         }
 
     def _odds(self, beta: Array, outer_effects: Array) -> Array:
@@ -107,19 +110,24 @@ class QuadratureProgram(TunedProgram):
         """The fewest nodes that are accurate, with room to spare, over points spread more widely than the pilot."""
         whitening, random = self.pilot.whitening, np.random.default_rng(0)
         direction = whitening.theta_spread[0] / np.linalg.norm(whitening.theta_spread[0])
-        steps = np.linspace(-2, 3, 11)
+        steps = np.linspace(-2, 4, 13)
         theta, beta = whitening(np.outer(direction, steps), random.standard_normal((self.X.shape[1], len(steps))))
-        sds = np.exp(theta[0])
-        odds = self._odds(beta, self.pilot_effects[self.inner.size :] * attenuation(sds) / attenuation(sds[4]))
-        grid = Grid(min(0.6, 1 / sds[-1]), 7.5)
-        exact, weights = self.log_integrals(odds, sds, grid.finer), np.exp(-((steps / 1.3) ** 2) / 2)
-        for spacing_factor, reach_step, share in ((1, -0.75, 0.2), (1.12, 0, 0.5)):
-            while (trial := Grid(grid.spacing * spacing_factor, grid.reach + reach_step)).spacing < 1.2:
+        root, white = self.coordinates.root(theta), random.standard_normal((len(self.totals), len(steps)))
+        sds, odds = root[0, 0], self._odds(beta, self._outer_effects(root, beta, white))
+        grid = Grid(min(0.5, 0.8 / sds[6]), 9, sds[4])
+        exact, weights = self.log_integrals(odds, sds, grid.finer), np.exp(-(((steps - 0.5) / 1.3) ** 2) / 2)
+        for spacing_factor, reach_step, share in ((1, -0.6, 0.1), (1.08, 0, 0.45)):
+            while (trial := Grid(grid.spacing * spacing_factor, grid.reach + reach_step, grid.sd)).spacing < 1.2:
                 spread = np.sqrt(np.cov(self.log_integrals(odds, sds, trial) - exact, aweights=weights))
                 if trial.reach < 4 or not spread < share * self.tolerance:
                     break
                 grid = trial
+        if self._overflows(1.5 * sds, grid):
+            raise InaccurateError("the innermost SD is too large for its grid")
         return grid
+
+    def _overflows(self, sds: Array, grid: Grid) -> bool:
+        return not grid.at(sds.max())[0][-1] * max(self.most_trials / 2, 1.5) < _LARGEST_EXPONENT
 
     def _outer_effects(self, root: Array, beta: Array, white: Array) -> Array:
         scale = attenuation(root[0, 0]) / attenuation(self.pilot.factor.root[0, 0])
@@ -135,7 +143,7 @@ class QuadratureProgram(TunedProgram):
     def log_density_errors(self, values: Mapping[str, Array], settings: SamplerSettings) -> Array:
         theta, beta = self.pilot.whitening(values["theta_white"], values.get("beta_white", values["theta_white"][:0]))
         root, white = self.coordinates.root(theta), values.get("effects_white", theta[:0])
-        if root[0, 0].max() * self.grid.nodes[-1] * self.most_trials / 2 > _LARGEST_EXPONENT:
+        if self._overflows(root[0, 0], self.grid):
             return np.full(theta.shape[1], np.inf)
         odds = self._odds(beta, self._outer_effects(root, beta, white))
         return np.subtract(*(self.log_integrals(odds, root[0, 0], grid) for grid in (self.grid, self.grid.finer)))

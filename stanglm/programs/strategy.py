@@ -74,7 +74,7 @@ def _strategies(design: Design, asked: str) -> list[str]:
     if has_fixed_weights:
         return ["marginal"]
     if not obstacles["quadrature"] and design.tiers[0].size >= _FEWEST_TINY_GROUPS:
-        return ["quadrature"]
+        return ["quadrature", "transport"]
     return ["surrogate", "transport"] if not obstacles["surrogate"] and len(design.y) >= _MANY_ROWS else ["transport"]
 
 

@@ -1,5 +1,6 @@
 """Intercepts of tiny groups of logit trials: their integral on a grid, and exact draws of them."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,24 +18,44 @@ def attenuation(sd: Any) -> Any:
 
 @dataclass(frozen=True)
 class Grid:
-    """The trapezoid rule for a standard normal. On logistic integrands it needs fewer nodes than Gauss-Hermite."""
+    """The trapezoid rule for a normal intercept. On logistic integrands it needs fewer nodes than Gauss-Hermite.
+
+    `spacing` and `reach` are in units of `sd`, the SD for which it is made. See "Tiny groups" in docs/mathematics.md.
+    """
 
     spacing: float
     reach: float
+    sd: float
+
+    @property
+    def _bend(self) -> float:
+        """Under a large SD the likelihood is level in the tails, so the nodes spread out there."""
+        return float(np.clip(0.3 * (self.sd - 1), 0.01, 0.5))
+
+    @property
+    def growth(self) -> float:
+        """The power of the SD with which the nodes grow. A large one needs them to stay as fine as the likelihood."""
+        return 1 / (1 + (self.sd / 3) ** 2)
 
     @property
     def nodes(self) -> Array:
-        count = int(np.ceil(2 * self.reach / self.spacing)) + 1
-        return (np.arange(count) - (count - 1) / 2) * self.spacing
+        bend = self._bend
+        count = int(np.ceil(2 * np.arcsinh(bend * self.reach) / (bend * self.spacing))) + 1
+        return np.sinh(bend * self.spacing * (np.arange(count) - (count - 1) / 2)) / bend
 
     @property
-    def weights(self) -> Array:
-        density = np.exp(-(self.nodes**2) / 2)
-        return density / density.sum()
+    def widths(self) -> Array:
+        return np.hypot(1, self._bend * self.nodes)
+
+    def at(self, sd: float) -> tuple[Array, Array]:
+        """The intercepts and their weights."""
+        intercepts = self.nodes * self.sd * (sd / self.sd) ** self.growth
+        density = self.widths * np.exp(-((intercepts / sd) ** 2) / 2)
+        return intercepts, density / density.sum()
 
     @property
     def finer(self) -> "Grid":
-        return Grid(self.spacing / 1.6, self.reach + 1.5)
+        return Grid(self.spacing / 1.6, self.reach * 1.4, self.sd)
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,13 +81,13 @@ def batches(codes: Array, rows: Array, y: Array, trials: Array) -> list[Batch]:
 
 
 def log_integrals(batch: Batch, odds: Array, sd: float, grid: Grid) -> Array:
-    """For each group, log E[c^successes / prod(1 + odds c)] over c = exp(sd t)."""
-    shift = sd * grid.nodes
-    terms = batch.successes[:, None] * shift + np.log(grid.weights)
-    for rows in batch.rows:
-        terms -= np.log(1 + odds[rows, None] * np.exp(shift))
-    peak = terms.max(axis=1)
-    return peak + np.log(np.exp(terms - peak[:, None]).sum(axis=1))
+    """For each group, log E[c^successes / prod(1 + odds c)] over c = exp(intercept)."""
+    (shift, weights), trials = grid.at(sd), len(batch.rows)
+    # Each factor takes its share of the numerator, so that only a negligible term can overflow.
+    below = np.exp(-np.outer(np.arange(trials + 1) / trials, shift))
+    below, above = below[batch.successes], (below * np.exp(shift))[batch.successes]
+    with np.errstate(over="ignore"):
+        return np.log(1 / math.prod(below + odds[rows, None] * above for rows in batch.rows) @ weights)
 
 
 def draw_intercepts(batch: Batch, odds: Array, sds: Array, start: Array, random: np.random.Generator) -> Array:
