@@ -41,6 +41,8 @@ class Case:
     #: What follows the response's bar, and the formulas beside the main one.
     additions: str = ""
     others: dict = field(default_factory=dict)
+    #: Of the 72 rows, in the same groups.
+    copies: int = 1
 
 
 CASES = {
@@ -54,6 +56,8 @@ CASES = {
     "transport poisson": Case("transport", "(1 | a)", "poisson"),
     "quadrature bernoulli": Case("quadrature", "(1 | pair) + (x | b)", "bernoulli"),
     "quadrature binomial": Case("quadrature", "(1 | pair)", "binomial"),
+    "surrogate bernoulli": Case("surrogate", "(1 | a)", "bernoulli", copies=56),
+    "surrogate negative_binomial": Case("surrogate", "(1 | a)", "negative_binomial", copies=56),
     "plain gaussian": Case("plain", "(x | a)", "gaussian"),
     "plain bernoulli": Case("plain", "(1 | a) + (1 | c)", "bernoulli"),
     "plain binomial": Case("plain", "(1 | a)", "binomial"),
@@ -78,14 +82,14 @@ CASES = {
 
 def template(case, engine):
     """A task whose response is a stand-in. Its priors are given in full, since defaults depend on the response."""
-    rows = np.arange(72)
+    rows = np.tile(np.arange(72), case.copies)
     data = pd.DataFrame(
         {"pair": rows // 2, "a": rows // 6, "b": rows // 18, "c": rows % 5, "n": 1 + rows % 4, "t": rows % 6 * 3 // 2}
     )
     family = find_family(case.family, case.link)
     y = rows % 4 if family.support.has_categories else rows % 2 if family.support.is_discrete else (rows % 7 + 1) / 9
     data = data.assign(
-        x=np.random.default_rng(0).normal(size=72), y=y * (rows % 3 > 0) if "hurdle" in case.others else y
+        x=np.random.default_rng(0).normal(size=len(rows)), y=y * (rows % 3 > 0) if "hurdle" in case.others else y
     )
     priors = {"b": "student_t(8, 0, 0.4)", "cov": "decov(2, 2, 3, 0.25)"}
     priors |= {"threshold": "normal(0, 1.5)"} if family.support.has_categories else {"Intercept": "normal(0, 0.7)"}
@@ -94,9 +98,7 @@ def template(case, engine):
     priors |= dict.fromkeys(case.others, "normal(0, 0.5)") | ({"ar": "normal(0.2, 0.4)"} if "ar(" in case.terms else {})
     additions = case.additions or "trials(n)" * family.support.has_trials
     formula = f"y {'|' * bool(additions)} {additions} ~ x + {case.terms}"
-    settings = SamplerSettings(
-        0, chains=1, draws=DRAWS, warmup=200, thin=8, adapt_delta=0.9, engine=engine, strategy=case.strategy
-    )
+    settings = SamplerSettings(0, chains=1, draws=DRAWS, thin=8, adapt_delta=0.9, engine=engine, strategy=case.strategy)
     return Task.checked(Spec(formula, case.family, case.link, **case.others), data, settings, priors)
 
 
@@ -115,7 +117,8 @@ def ranks(case, engine, seeds, is_broken, cores):
             truth = draw_from_priors(task.model, task.priors, 1, np.random.default_rng(seed))
             predictor = Predictor(task.model, truth, fitted_rows(task.model), Treatment.of(task.model), seed)
             model = replace(
-                task.model, observations=replace(task.model.observations, y=predictor.simulated(slice(0, 72))[:, 0])
+                task.model,
+                observations=replace(task.model.observations, y=predictor.simulated(slice(0, task.model.nobs))[:, 0]),
             )
             drawn = replace(task, model=model, settings=replace(task.settings, seed=seed)).run(cores).parameters
             true, posterior = quantities(model, truth), quantities(model, drawn)

@@ -1,17 +1,34 @@
 """Time and memory of one default Bayesian fit of large data, and of a tenth of it."""
 
 import argparse
+from functools import partial
 
-from benchmarks.cases import Case, simulated
+import numpy as np
+
+from benchmarks.cases import RATINGS, Case, simulate, simulated
 from benchmarks.suite import figure, header, row, run_worker
+
+
+def one_level(family, rows):
+    """With 25 rows a group, on average."""
+    data = simulate(rows, rows // 25, "bernoulli" if family == "bernoulli" else "poisson", seed=23)
+    if family == "negative_binomial":
+        random = np.random.default_rng(24)
+        mean = np.exp(0.2 * data.x - 1 + 0.3 * data.level + random.normal(0, 0.8, rows)[data.g])
+        data["y"] = random.poisson(random.gamma(2, mean / 2))
+    return data
+
 
 CASES = {
     "gaussian-100k": simulated("(x | g)", 100_000, 1_000, "gaussian", slope_sd=0.15, seed=21),
     "gaussian-1m": simulated("(x | g)", 1_000_000, 10_000, "gaussian", slope_sd=0.15, seed=22),
-    "bernoulli-10k": simulated("(1 | g)", 10_000, 500, "bernoulli", seed=23),
-    "bernoulli-100k": simulated("(1 | g)", 100_000, 5_000, "bernoulli", seed=24),
-    "bernoulli-100k-500-groups": simulated("(1 | g)", 100_000, 500, "bernoulli", seed=25),
+    **{
+        f"{family}-{size}": Case("y ~ x + arm + level + (1 | g)", family, partial(one_level, family, rows))
+        for family in ("bernoulli", "poisson", "negative_binomial")
+        for size, rows in (("10k", 10_000), ("100k", 100_000), ("1m", 1_000_000))
+    },
     "InstEval": Case.of_lme4("insteval"),
+    **{name: case for name, case in RATINGS.items() if case.family == "gaussian"},
 }
 
 

@@ -17,6 +17,7 @@ from stanglm.seeds import Stream, generator
 #: Each chain's draws are cut into so many stretches, which step side by side.
 _STRETCHES = 8
 _SETTLING_STEPS = 8
+_STEPS_WRITTEN_AT_ONCE = 8
 #: Logistic proposals have tails heavier than any effect's. At this scale they are closest to a standard normal.
 _SCALE = 0.58
 _BLOCK_CELLS = 2**16
@@ -77,10 +78,21 @@ def draw_effects(effects: Array, pilot: Pilot, roots: Array, coefficients: Array
         random = generator(settings.seed, Stream.INTEGRATED_EFFECTS, chain)
         starts = np.arange(0, settings.draws, length)
         white = random.standard_normal((design.effect_count, len(starts)))
-        for step in range(-_SETTLING_STEPS, length):
-            draws = chain * settings.draws + np.clip(starts + step, starts, settings.draws - 1)
-            effects[:, draws] = _sweep(pilot, rows, roots[:, :, draws], coefficients[:, draws], white, random)
+
+        def sweep(step: int) -> Array:
+            draws = chain * settings.draws + np.minimum(starts + step, settings.draws - 1)
             advance(1)
+            return _sweep(pilot, rows, roots[:, :, draws], coefficients[:, draws], white, random)
+
+        for _ in range(_SETTLING_STEPS):
+            sweep(0)
+        own = effects[:, chain * settings.draws :][:, : settings.draws]
+        # Writing one draw at a time would touch every page of `effects` in each step.
+        for steps in blocks_of(length, 1, _STEPS_WRITTEN_AT_ONCE):
+            drawn = np.stack([sweep(step) for step in range(steps.start, steps.stop)], axis=2)
+            for stretch, start in enumerate(starts):
+                place = own[:, start + steps.start : start + steps.stop]
+                place[:] = drawn[:, stretch, : place.shape[1]]
 
     with progress_bar("Drawing the group effects", settings.chains * (_SETTLING_STEPS + length)) as advance:
         thread_map(run, range(settings.chains), settings.cores)

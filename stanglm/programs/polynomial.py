@@ -28,11 +28,11 @@ class Polynomial:
     coefficients: Array
 
     @classmethod
-    def fitted(cls, variables: Array, gradients: Array, weights: Array, degree: int) -> "Polynomial":
+    def fitted(cls, variables: Array, gradients: Array, degree: int) -> "Polynomial":
         factor_at = np.transpose(list(combinations_with_replacement(range(len(variables) + 1), degree - 1)))
         factor_at = np.pad(factor_at, ((4 - degree, 0), (0, 0)))
         monomials = _monomials(factor_at, variables)
-        slopes = np.linalg.solve(monomials * weights @ monomials.T, monomials * weights @ gradients.T).T
+        slopes = np.linalg.solve(monomials @ monomials.T, monomials @ gradients.T).T
         return cls(factor_at, slopes / (1 + (factor_at > 0).sum(axis=0)))
 
     @property

@@ -21,6 +21,7 @@ from stanglm.programs.polynomial import Polynomial, monomial_count
 from stanglm.programs.program import CHECKED_DRAWS, InaccurateError, log_density_tolerance
 from stanglm.programs.settings import SamplerSettings
 from stanglm.programs.tuned import TunedProgram
+from stanglm.programs.whitening import STRIDE
 
 #: Evaluations of the likelihood, times nodes a row. Past it, other strategies are about as quick.
 _MOST_WORK = 12_000
@@ -46,7 +47,7 @@ class SurrogateProgram(TunedProgram):
         self.cores, self.tolerance = settings.cores, log_density_tolerance(settings.total_draws)
         self.size = coordinates.size + self.design.X.shape[1]
         self._require_affordable(3, fewest_nodes(self.design))
-        theta, beta = self._split(np.zeros((self.size, 1)))
+        theta, beta = pilot.whitening.theta_centre[:, None], pilot.whitening.beta_centre[:, None]
         self.centre = self._coefficients(theta, beta)
         self.bend_slope, self.bend_shift, self.variable_of_theta = self._bends()
         self.variable_of_beta = np.pad(np.linalg.inv(pilot.whitening.beta_spread), ((len(theta), 0), (0, 0)))
@@ -65,12 +66,12 @@ class SurrogateProgram(TunedProgram):
             return LaplaceLikelihood(self.design, start)
         return QuadratureLikelihood(self.design, nodes, start)
 
-    def _exact(self, nodes: Nodes, theta: Array, beta: Array) -> tuple[float, Array]:
-        """The log-likelihood and its slope along each axis, from the points of `_star`."""
+    def _exact_slopes(self, nodes: Nodes, theta: Array, beta: Array) -> Array:
+        """Of the log-likelihood along each axis, from the points of `_star`."""
         roots, own = self.coordinates.root(theta), theta[self.coordinates.own]
         exact = self._likelihood(nodes)(roots[:, :, 0], own[:, 0], beta[:, 0])
         linear = np.tensordot(exact.root_gradient, roots) + exact.own_gradient @ own + exact.beta_gradient @ beta
-        return exact.loglik, _slopes(linear)
+        return _slopes(linear)
 
     def _enough_nodes(self) -> Nodes:
         """Judged where the SDs are large, since that needs the most."""
@@ -80,10 +81,10 @@ class SurrogateProgram(TunedProgram):
 
         def slopes(nodes: Nodes) -> Array:
             self._require_affordable(3, nodes, allowance=3)
-            return self._exact(nodes, *star)[1]
+            return self._exact_slopes(nodes, *star)
 
         def agree(coarse: Array, fine: Array) -> bool:
-            return bool(np.linalg.norm(coarse - fine) < self.tolerance / 2)
+            return bool(np.linalg.norm(coarse - fine) < self.tolerance / 3)
 
         return add_nodes(self.design, fewest_nodes(self.design), slopes, agree)[0]
 
@@ -131,12 +132,11 @@ class SurrogateProgram(TunedProgram):
     def _variables(self, theta: Array, beta: Array) -> Array:
         return self.variable_origin[:, None] + self._bent(theta) + self.variable_of_beta @ beta
 
-    def _remainder_gradient(self, white: Array) -> tuple[float, Array]:
-        """The exact log-likelihood, and the gradient of what the working model leaves of it, in the variables."""
+    def _remainder_gradient(self, white: Array) -> Array:
+        """Of what the working model leaves of the exact log-likelihood, in the variables."""
         theta, beta = self._split(_star(white))
-        loglik, slopes = self._exact(self.nodes, theta, beta)
-        slopes -= _slopes(self._working_loglik(theta, beta))
-        return loglik, np.linalg.solve(_slopes(self._variables(theta, beta)).T, slopes)
+        slopes = self._exact_slopes(self.nodes, theta, beta) - _slopes(self._working_loglik(theta, beta))
+        return np.linalg.solve(_slopes(self._variables(theta, beta)).T, slopes)
 
     def _at_each(self, description: str, function: Callable[[Array], Any], white: Array) -> list[Any]:
         def counted(point: Array) -> Any:
@@ -166,32 +166,21 @@ class SurrogateProgram(TunedProgram):
             raise InaccurateError("an accurate surrogate would take too long to fit")
 
     def _point_count(self, degree: int) -> int:
-        return int(_POINTS_PER_MONOMIAL * monomial_count(self.size, degree)) + 10
-
-    def _plausibility(self, white: Array, logliks: Array) -> Array:
-        """Weights, which are below one where the posterior falls away faster than the pilot's normal density."""
-        theta, beta = self._split(white)
-        excess = logliks + self.coordinates.theta_log_prior(theta) + (white**2).sum(axis=0) / 2
-        excess += np.log(self.pilot.whitening.widths(theta)).sum(axis=0)
-        excess += [self.coordinates.beta_log_prior(column)[0] for column in beta.T]
-        return np.exp(np.minimum(excess - np.median(excess), 0))
+        return int(_POINTS_PER_MONOMIAL * monomial_count(self.size, degree)) + 16
 
     def _polynomial(self) -> Polynomial:
-        """Of the lowest degree that is accurate at other points. All are spread more widely than the pilot."""
+        """Of the lowest degree that is accurate at other points."""
         random = np.random.default_rng(0)
-        checked = 1.1 * random.standard_normal((self.size, CHECKED_DRAWS))
-        exact, white, found = self._exact_logliks(checked), np.empty((self.size, 0)), []
+        sds = np.where(np.arange(self.size) < self.coordinates.size, 1 / STRIDE, 1)[:, None]
+        checked = sds * random.standard_normal((self.size, CHECKED_DRAWS))
+        exact, white, gradients = self._exact_logliks(checked), np.empty((self.size, 0)), []
         for degree in (3, 4):
             self._require_affordable(degree, self.nodes)
-            new = 1.2 * random.standard_normal((self.size, self._point_count(degree) - white.shape[1]))
-            found += self._at_each("Fitting a surrogate", self._remainder_gradient, new)
-            white, (logliks, gradients) = np.hstack([white, new]), map(np.transpose, zip(*found))
-            variables, weights = self._variables(*self._split(white)), self._plausibility(white, logliks)
-            polynomial = Polynomial.fitted(variables, gradients, weights, degree)
-            errors = self._errors(polynomial, checked, exact)
-            error = np.sqrt(np.cov(errors, aweights=self._plausibility(checked, exact)))
-            if __import__("os").environ.get("DBG"):
-                print("degree", degree, self.nodes, white.shape, error / self.tolerance)
+            new = 1.15 * sds * random.standard_normal((self.size, self._point_count(degree) - white.shape[1]))
+            gradients += self._at_each("Fitting a surrogate", self._remainder_gradient, new)
+            white = np.hstack([white, new])
+            polynomial = Polynomial.fitted(self._variables(*self._split(white)), np.transpose(gradients), degree)
+            error = self._errors(polynomial, checked, exact).std()
             if error < 0.7 * self.tolerance:
                 return polynomial
             if not error < 15 * self.tolerance:  # further than one more degree could mend
