@@ -1,7 +1,7 @@
 """The two kinds of result. Each knows its own estimates and their uncertainty; the rest of `analysis` is shared."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import count
 
@@ -72,12 +72,14 @@ class MLResult:
     model: Model
     settings: MLSettings
     estimate: MLEstimate
+    #: The one that it was fitted in, which for many columns takes seconds to make again. A loaded fit has none.
+    design: Design | None = field(default=None, repr=False)
     #: Fixed, so that simulated intervals repeat.
     seed = 0
 
     @classmethod
     def fitted(cls, model: Model, settings: MLSettings) -> "MLResult":
-        return cls(model, settings, estimate(model, settings))
+        return cls(model, settings, *estimate(model, settings))
 
     @property
     def parameters(self) -> Parameters:
@@ -111,7 +113,9 @@ class MLResult:
     def joint(self) -> JointNormal:
         with single_threaded_blas():
             fit = self.estimate
-            return JointNormal(Design(self.model), self.parameters, fit.vcov, fit.nudged, fit.freedom_points)
+            return JointNormal(
+                self.design or Design(self.model), self.parameters, fit.vcov, fit.nudged, fit.freedom_points
+            )
 
     @cached_property
     def spread_off_boundary(self) -> Spread | None:

@@ -1,5 +1,6 @@
 """A maximum-likelihood fit, with what is doubtful about it named."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import compress
 
@@ -66,16 +67,18 @@ class MLEstimate:
         return tuple(self.nodes[tier.group] for tier in design.tiers) if self.nodes else ()
 
 
-def estimate(model: Model, settings: MLSettings) -> MLEstimate:
+def estimate(
+    model: Model, settings: MLSettings, find: Callable[[Design, MLSettings], Optimum] = search
+) -> tuple[MLEstimate, Design]:
     try:
         with single_threaded_blas(), progress_bar("Fitting"):
-            return _estimate(Design(model), settings)
+            return _estimate(design := Design(model), find(design, settings)), design
     except (FloatingPointError, np.linalg.LinAlgError) as error:
         raise EngineError(f"The likelihood could not be computed: {error}. Try a Bayesian fit.") from error
 
 
-def _estimate(design: Design, settings: MLSettings) -> MLEstimate:
-    model, optimum = design.model, search(design, settings)
+def _estimate(design: Design, optimum: Optimum) -> MLEstimate:
+    model = design.model
     at, is_singular = optimum.objective.on_boundary(optimum.at, optimum.curvature)
     objective = Objective(optimum.objective.likelihood, frees_sigma=True)
     at = objective.iterate(point := at.point)

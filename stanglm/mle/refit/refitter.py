@@ -127,7 +127,7 @@ class Refitter:
         except (StanglmError, FloatingPointError, np.linalg.LinAlgError):
             pass
         try:
-            whole = estimate(model, self.settings)
+            whole = estimate(model, self.settings)[0]
         except StanglmError:
             return None
         return None if whole.failure or whole.separated else replace(whole.parameters, effects=())
