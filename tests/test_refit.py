@@ -38,7 +38,11 @@ def test_a_refit_has_the_estimates_of_a_whole_fit(name, monkeypatch):
     formula, data, options, runs, is_in_bulk = CASES[name]
     fit = stanglm.fit_ml(formula, data, **options)
     refit, responses, whole = both_ways(fit, runs)
-    monkeypatch.delattr(refitter.Refitter, "_from_parent" if is_in_bulk else "_together")
+    monkeypatch.delattr(refitter, "search")
+    tests = [(np.sqrt(fit.vcov.diagonal()), 1 / fit.freedom) for fit, _ in refit.fits(responses)]
+    expected_tests = [(np.sqrt(each.vcov.diagonal()), 1 / each.estimate.freedom) for each in whole]
+    np.testing.assert_allclose(tests, expected_tests, rtol=0.01, atol=1e-6)
+    monkeypatch.delattr(refitter.Refitter, "_optimum" if is_in_bulk else "_together")
     monkeypatch.delattr(refitter, "estimate")
     found, expected = (
         np.hstack([np.vstack([part.values for part in labelled(refit.model, point)]) for point in points])

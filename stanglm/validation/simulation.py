@@ -22,7 +22,8 @@ from stanglm.prediction.predictor import Predictor, Treatment
 from stanglm.seeds import Stream, generator, require_seed
 from stanglm.validation.repeating import run_alike
 
-_BATCH, _BULK_BATCH = 10, 250
+_BATCH, _FITS_BATCH, _BULK_BATCH = 10, 25, 250
+_TOO_SMALL = "Hardly any of the simulated data sets could be fitted. The design is too small for this model."
 
 
 def simulated_response(model: Model, point: Parameters, seed: int, run: int) -> Array:
@@ -45,45 +46,25 @@ def _responses(model: Model, point: Parameters, seed: int, runs: range) -> list[
 
 
 def _estimates(
-    model: Model,
-    settings: MLSettings,
-    parent: MLEstimate,
-    measure: Callable[[Parameters], Array],
-    seed: int,
-    runs: range,
-    cores: int | None,
+    measure: Callable[[Parameters], Array], refitter: Refitter, responses: Array, cores: int | None
 ) -> list[Array]:
-    found = Refitter(model, settings, parent)(np.array(_responses(model, parent.parameters, seed, runs)), cores)
-    return [measure(each) for each in found if each]
+    return [measure(each) for each in refitter(responses, cores) if each]
+
+
+def _fits(measure: Callable[[MLResult], Array], refitter: Refitter, responses: Array, cores: int | None) -> list[Array]:
+    fits = (MLResult(design.model, refitter.settings, fit, design) for fit, design in refitter.fits(responses, cores))
+    return [measure(fit) for fit in fits if fit.is_reliable]
 
 
 def bootstrapped(
     result: MLResult, measure: Callable[[Parameters], Array], runs: int, seed: int, workers: Workers
 ) -> Array:
     """(sound refits, measures of their estimates)"""
-    fit = result.model.repeated(), result.settings, result.estimate
-    size = _BULK_BATCH if Refitter(*fit).is_in_bulk else _BATCH
-    return _gathered(partial(_estimates, *fit, measure), size, runs, seed, workers)
-
-
-def _fits(
-    model: Model,
-    point: Parameters,
-    settings: MLSettings,
-    measure: Callable[[MLResult], Array],
-    seed: int,
-    runs: range,
-    cores: int | None,
-) -> list[Array]:
-    found = []
-    for y in _responses(model, point, seed, runs):
-        try:
-            refit = MLResult.fitted(with_response(model, y), settings)
-        except StanglmError:
-            continue
-        if refit.is_reliable:
-            found.append(measure(refit))
-    return found
+    parent = result.model.repeated(), result.settings, result.estimate
+    size = _BULK_BATCH if Refitter(*parent).is_in_bulk else _BATCH
+    return _gathered(
+        partial(_batch, parent, result.parameters, partial(_estimates, measure)), size, runs, seed, workers
+    )
 
 
 def refits(
@@ -95,16 +76,41 @@ def refits(
     seed: int,
     workers: Workers,
 ) -> Array:
-    """(sound refits, measures that may need their standard errors too)"""
-    return _gathered(partial(_fits, model.repeated(), point, settings, measure), _BATCH, runs, seed, workers)
+    """(sound refits, measures that may need their standard errors too). The first sound one is the others' parent."""
+    _require_runs(runs, seed)
+    model = model.repeated()
+    for y in (y for run in range(runs) for y in _responses(model, point, seed, range(run, run + 1))):
+        try:
+            first = MLResult.fitted(with_response(model, y), settings)
+        except StanglmError:
+            continue
+        if first.is_reliable:
+            job = partial(_batch, (first.model, settings, first.estimate), point, partial(_fits, measure))
+            return _gathered(job, _FITS_BATCH, runs, seed, workers)
+    raise StanglmError(_TOO_SMALL)
+
+
+def _batch(
+    parent: tuple[Model, MLSettings, MLEstimate],
+    point: Parameters,
+    measures: Callable[[Refitter, Array, int | None], list[Array]],
+    seed: int,
+    runs: range,
+    cores: int | None,
+) -> list[Array]:
+    return measures(Refitter(*parent), np.array(_responses(parent[0], point, seed, runs)), cores)
+
+
+def _require_runs(runs: int, seed: int) -> None:
+    require_whole("runs", runs, 2, 1_000_000)
+    require_seed(seed)
 
 
 def _gathered(
     job: Callable[[int, range, int | None], list[Array]], size: int, runs: int, seed: int, workers: Workers
 ) -> Array:
     """Refits that fail or are separated are counted in a notice."""
-    require_whole("runs", runs, 2, 1_000_000)
-    require_seed(seed)
+    _require_runs(runs, seed)
     batches = [range(start, min(start + size, runs)) for start in range(0, runs, size)]
     jobs, done = [partial(job, seed, batch) for batch in batches], {}
     with progress_bar("Refitting", runs) as advance, closing(run_alike(jobs, workers)) as finished:
@@ -115,9 +121,7 @@ def _gathered(
             advance(len(batches[position]))
     measures = np.array([each for position in sorted(done) for each in done[position]])
     if len(measures) < 2:
-        raise StanglmError(
-            "Hardly any of the simulated data sets could be fitted. The design is too small for this model."
-        )
+        raise StanglmError(_TOO_SMALL)
     if failed := runs - len(measures):
         notify(f"{counted(failed, 'refit')} of {runs:,} failed or had no finite estimate.")
     return measures

@@ -1,7 +1,8 @@
 """A model's estimates for new responses, found from those of a fit to similar ones."""
 
+from collections.abc import Iterator
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -16,7 +17,7 @@ from stanglm.mle.refit.climbing import Heights, Surfaces, climb, mean_curvature
 from stanglm.mle.refit.integrals import ManyIntegrals
 from stanglm.mle.refit.squares import ManySquares
 from stanglm.mle.restarts import highest_maximum
-from stanglm.mle.search import WIDE_EFFECTS, MLSettings, likelihood_of
+from stanglm.mle.search import WIDE_EFFECTS, MLSettings, Optimum, likelihood_of, search
 from stanglm.mle.separation import separated_directions, separated_within_groups
 from stanglm.model.model import Model
 from stanglm.model.parameters import Parameters
@@ -49,12 +50,28 @@ class Refitter:
 
     def __call__(self, responses: Array, cores: int | None = None) -> list[Parameters | None]:
         """Without effects, and None where the fit fails or a coefficient has no finite estimate."""
-        found: list[Parameters | None] = [None] * len(responses)
         with single_threaded_blas():
-            if self.cells:
-                blocks = (responses[block] for block in blocks_of(len(responses), self.cells, _CELLS_AT_ONCE))
-                found = [each for block in thread_map(self._together, blocks, cores) for each in block]
+            found = self._in_bulk(responses, cores)
             return [each or self._alone(with_response(self.model, y)) for each, y in zip(found, responses)]
+
+    def fits(self, responses: Array, cores: int | None = None) -> Iterator[tuple[MLEstimate, Design]]:
+        """With their standard errors and degrees of freedom. Those that cannot be computed are left out."""
+
+        def find(known: Parameters | None, design: Design, settings: MLSettings) -> Optimum:
+            return self._optimum(design, known) or search(design, settings)
+
+        for known, y in zip(self._in_bulk(responses, cores), responses):
+            try:
+                found = estimate(with_response(self.model, y), self.settings, partial(find, known))
+            except StanglmError:
+                continue
+            yield found
+
+    def _in_bulk(self, responses: Array, cores: int | None) -> list[Parameters | None]:
+        if not self.cells:
+            return [None] * len(responses)
+        blocks = (responses[block] for block in blocks_of(len(responses), self.cells, _CELLS_AT_ONCE))
+        return [each for block in thread_map(self._together, blocks, cores) for each in block]
 
     @cached_property
     def _units(self) -> Array:
@@ -121,49 +138,58 @@ class Refitter:
 
     def _alone(self, model: Model) -> Parameters | None:
         try:
-            # Nodes for only some tiers stay where they were first placed, and so cannot start from the parent.
-            if 1 not in self.nodes and (found := self._from_parent(Design(model, self.design.bases))):
-                return found
+            if not (optimum := self._optimum(design := Design(model, self.design.bases))):
+                whole = estimate(model, self.settings)[0]
+                return None if whole.failure or whole.separated else replace(whole.parameters, effects=())
+            point = optimum.objective.on_boundary(optimum.at, optimum.curvature)[0].point
         except (StanglmError, FloatingPointError, np.linalg.LinAlgError):
-            pass
-        try:
-            whole = estimate(model, self.settings)[0]
-        except StanglmError:
             return None
-        return None if whole.failure or whole.separated else replace(whole.parameters, effects=())
+        return design.parameters(point.beta[:, None], (point.root * point.sigma)[:, :, None], point.own[:, None])
 
     @cached_property
     def _curvature(self) -> Array:
         objective = self._objective(self.design, self.nodes)
         return objective.rough_curvature(objective(self._start(objective)))
 
-    def _from_parent(self, design: Design) -> Parameters | None:
-        objective = self._objective(design, self.nodes)
-        start = objective(self._start(objective))
-        at, curvature = objective.maximum(start, self._curvature)
-        at, curvature = objective.maximum(*highest_maximum(objective, at, curvature))
-        if self.nodes and self.settings.nagq == "auto":
-
-            def evaluate(nodes: Nodes) -> tuple[Objective, Iterate]:
-                finer = objective if nodes == self.nodes else self._objective(design, nodes, at.point.modes)
-                return finer, at if finer is objective else finer(at.x)
-
-            _, (objective, at), _ = add_nodes(
-                design, self.nodes, evaluate, lambda coarse, fine: abs(coarse[1].value - fine[1].value) < _NODES_AGREE
-            )
-            at, curvature = objective.maximum(at, curvature)
-        is_level = at.gradient @ np.linalg.solve(curvature, at.gradient) < 1e-5
-        point = objective.on_boundary(at, curvature)[0].point
-        could_take_nodes = self.parent.laplace_reason and not self.nodes and not self.parent.biased
-        if (
+    def _optimum(self, design: Design, known: Parameters | None = None) -> Optimum | None:
+        """From the parent's estimate, or from one that was found in bulk. None if only a whole search will do."""
+        if 1 in self.nodes:  # nodes for only some tiers stay where they were first placed
+            return None
+        objective, nodes, is_settled = self._objective(design, self.nodes), self.nodes, True
+        try:
+            start = objective(objective.x_of(known) if known else self._start(objective))
+            at, curvature = objective.maximum(start, self._curvature)
+            if not known:
+                at, curvature = objective.maximum(*highest_maximum(objective, at, curvature))
+            if nodes and self.settings.nagq == "auto":
+                nodes, (objective, at), is_settled = add_nodes(
+                    design, nodes, partial(self._under, objective, at), _agree
+                )
+                at, curvature = objective.maximum(at, curvature)
+            is_level = at.gradient @ np.linalg.solve(curvature, at.gradient) < 1e-5
+        except (FloatingPointError, np.linalg.LinAlgError):
+            return None
+        point, parent = at.point, self.parent
+        could_take_nodes = parent.laplace_reason and not nodes and not parent.biased
+        is_doubtful = (
             not is_level
+            or (not is_settled and not parent.laplace_reason)
             or (could_take_nodes and point.effect_variances().max() > WIDE_EFFECTS)
             or np.abs(point.own - start.point.own).max(initial=0) > _LONGEST_MOVE
             or separated_within_groups(point).size
             or separated_directions(design, point.factor.information.diagonal).size
-        ):
-            return None
-        return design.parameters(point.beta[:, None], (point.root * point.sigma)[:, :, None], point.own[:, None])
+        )
+        return None if is_doubtful else Optimum(objective, at, curvature, parent.method, nodes, parent.laplace_reason)
+
+    def _under(self, objective: Objective, at: Iterate, nodes: Nodes) -> tuple[Objective, Iterate]:
+        """The same point, under these nodes in place of the parent's."""
+        if nodes == self.nodes:
+            return objective, at
+        return (finer := self._objective(objective.design, nodes, at.point.modes)), finer(at.x)
+
+
+def _agree(coarse: tuple[Objective, Iterate], fine: tuple[Objective, Iterate]) -> bool:
+    return abs(coarse[1].value - fine[1].value) < _NODES_AGREE
 
 
 def _add_nodes(surfaces: ManyIntegrals, best: Heights, curvature: Array) -> None:
