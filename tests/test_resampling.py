@@ -97,6 +97,17 @@ def test_arviz_works_on_our_fits():
     assert fits["x"].prior_sensitivity().prior["x"] < 0.05 < fits["tight"].prior_sensitivity().prior["x"]
 
 
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+def test_arviz_draws_a_predictive_plot(sleep_fb):
+    import arviz  # it announces its next version on import
+
+    panel = arviz.plot_ppc(arviz.from_datatree(sleep_fb.to_arviz(posterior_predictive=True)), num_pp_samples=20)
+    curves = {line.get_label(): line.get_data() for line in panel.lines}
+    (x, observed), (y, predicted) = curves["Observed"], curves["Posterior predictive mean"]
+    assert np.average(x, weights=observed) == pytest.approx(dataset("sleepstudy").Reaction.mean(), rel=0.01)
+    assert np.average(y, weights=predicted) == pytest.approx(dataset("sleepstudy").Reaction.mean(), rel=0.02)
+
+
 def test_the_prior_density_turns_one_prior_into_another():
     """Draws from one prior, weighted by the ratio of the densities, have the other's means."""
     wide, narrow = (
