@@ -1,9 +1,12 @@
+import os
+
 import pytest
 from hypothesis import settings
 
 import stanglm
 from tests.support import SLEEP, dataset
 
+os.environ.pop("STANGLM_ENGINE", None)  # or the tests of CmdStan could pass without it
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
 

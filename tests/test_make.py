@@ -21,7 +21,7 @@ LINES = dict.fromkeys(line for page in PAGES for line in re.findall(r"^make .*",
 SMALLEST = {
     "demo": ("", "Checks passed"),
     "test": ("tests/test_layers.py", r"\d+ passed"),
-    "test-slow": ("tests/test_installation.py", r"\d+ passed"),
+    "test-slow": ("tests/test_installation.py -k git", r"\d+ passed"),
     "lint": ("", "Success: no issues"),
     "docs": ("", r"Rewrote README\.md"),
     "site": ("", "Documentation built"),

@@ -1,20 +1,23 @@
 """Windows and macOS, imitated: the system's name is changed, and shell scripts stand in for its programs."""
 
+import io
 import os
 import subprocess
 import sys
 import threading
 from pathlib import Path
 from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 
 import stanglm
+from stanglm.api.folder import ResultFolder
 from stanglm.cli import main
 from stanglm.engine import builds, processes, toolchain
 from stanglm.files import write_whole
 from stanglm.programs.settings import SamplerSettings
-from tests.support import simulated
+from tests.support import SLEEP, SLEEP_CSV, simulated
 from tests.test_builds import CODE, home, stub_cmdstan  # noqa: F401 (an automatic fixture)
 from tests.waiting import DEADLINE
 
@@ -31,6 +34,12 @@ def script(path, text=""):
     path.write_text(f"#!/bin/sh\n{text}\n")
     path.chmod(0o755)
     return path
+
+
+def windows_refusal(code):
+    error = PermissionError(13, "Access is denied")
+    error.winerror = code
+    return error
 
 
 def last_call(make):
@@ -176,14 +185,9 @@ def test_a_missing_dll_is_named(monkeypatch):
 
 
 def test_a_file_that_windows_holds_open_is_kept_and_the_cause_named(tmp_path, monkeypatch):
-    def refuse(*_):
-        error = PermissionError(13, "Access is denied")
-        error.winerror = 5
-        raise error
-
     (folder := tmp_path / "out").mkdir()
     write_whole(folder / "table.csv", "é\n")
-    monkeypatch.setattr(Path, "replace", refuse)
+    monkeypatch.setattr(Path, "replace", mock.Mock(side_effect=windows_refusal(5)))
     with pytest.raises(stanglm.StanglmError, match="open in another program"):
         write_whole(folder / "table.csv", "new")
     assert [file.read_bytes() for file in folder.iterdir()] == [b"\xc3\xa9\n"]
@@ -209,3 +213,31 @@ def test_macos_with_xcodes_tools_downloads_and_builds_against_their_headers(maco
     make, compiler = script(tools / "make", MAKE), script(tools / "arm64-apple-darwin20.0.0-clang++")
     assert builds.executable(toolchain.find_toolchain(), CODE).suffix == ""
     assert {"SDKROOT=/Developer/MacOSX.sdk", f"CXX={compiler}"} <= set(last_call(make))
+
+
+def test_results_that_windows_holds_open_stop_a_run_before_any_is_lost(tmp_path, monkeypatch, capsys):
+    def refuse_the_table(file, target):
+        if file.name == "estimates.csv":
+            raise windows_refusal(32)
+        return rename(file, target)
+
+    command, rename = ["fit", str(SLEEP_CSV), SLEEP, "--method", "ml", "--out", str(tmp_path / "out")], Path.rename
+    assert main(command) == 0
+    before = {file: file.read_bytes() for file in (tmp_path / "out").iterdir()}
+    capsys.readouterr()
+    monkeypatch.setattr(Path, "rename", refuse_the_table)
+    assert main(command) == 2
+    assert not capsys.readouterr().out
+    with (
+        pytest.raises(stanglm.StanglmError, match=r"estimates\.csv: .* open in another program"),
+        ResultFolder(tmp_path / "out").writing({}) as stage,
+    ):
+        (stage / "estimates.csv").touch()
+    assert {file: file.read_bytes() for file in (tmp_path / "out").iterdir()} == before
+
+
+def test_redirected_output_is_utf_8_whatever_the_code_page(tmp_path, monkeypatch):
+    simulated().rename(columns={"x": "Δx"}).to_csv(tmp_path / "a.csv")
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(output := io.BytesIO(), "cp1252"))
+    assert main(["fit", str(tmp_path / "a.csv"), "y ~ Δx", "--method", "ml"]) == 0
+    assert "\nΔx " in output.getvalue().decode()

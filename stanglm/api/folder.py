@@ -67,6 +67,15 @@ class ResultFolder:
             tempfile.TemporaryFile(dir=self._nearest_existing()).close()
         except OSError as error:
             raise write_error(self.path, error) from error
+        self._require_closed(self.own_files())
+
+    def _require_closed(self, names: Iterable[str]) -> None:
+        """Windows will not move a file that another program has open, even onto itself."""
+        for file in (self.path / name for name in names):
+            try:
+                file.rename(file)
+            except OSError as error:
+                raise write_error(file, error) from error
 
     @contextmanager
     def writing(self, record: Mapping[str, Any]) -> Iterator[Path]:
@@ -86,6 +95,7 @@ class ResultFolder:
         new = {file.name: file_hash(file) for file in sorted(stage.iterdir())}
         self.require_free(new)
         old, manifest = self.own_files(), {"written_by": "stanglm", **record, "files": new}
+        self._require_closed(old)
         write_whole(stage / MANIFEST, json.dumps(manifest, indent=2, ensure_ascii=False) + "\n")
         # Should the process be killed now, this tells the next run which files are ours, and that they are not whole.
         write_whole(self.path / MANIFEST, json.dumps(manifest | {"replacing": old}))

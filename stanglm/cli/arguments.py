@@ -34,7 +34,7 @@ def parser() -> argparse.ArgumentParser:
         )
 
     fit = command(
-        "fit", "fit a model to a table", f"{_SLEEP} --prior 'b=normal(0, 20)' --out results", f"{_SLEEP} --method ml"
+        "fit", "fit a model to a table", f'{_SLEEP} --prior "b=normal(0, 20)" --out results', f"{_SLEEP} --method ml"
     )
     _add_model(fit)
     fit.add_argument("--method", choices=("bayes", "ml", "pql"), help="default: bayes")
@@ -62,7 +62,8 @@ def parser() -> argparse.ArgumentParser:
     run.add_argument("--out", metavar="DIR", help="default: the file's own `out`, or ANALYSIS-results")
     _add_workers(run)
 
-    setup = command("setup", "get CmdStan, and build the common models for this processor", "", "--no-build")
+    purpose = "get CmdStan and build the common models for this processor, or try stanli if that is the default"
+    setup = command("setup", purpose, "", "--no-build")
     setup.add_argument("--build", action=argparse.BooleanOptionalAction, help="--no-build only gets CmdStan")
     return top
 
@@ -145,7 +146,7 @@ def _add_model(command: argparse.ArgumentParser) -> None:
     model.add_argument("--family", help="such as poisson; a wrong name lists them all (default: from the response)")
     model.add_argument("--link", help="logit, probit or cloglog, where the family has a choice")
     model.add_argument(
-        "--prior", dest="priors", action="append", metavar="KEY=DIST", help="such as 'sd=exponential(1)'"
+        "--prior", dest="priors", action="append", metavar="KEY=DIST", help='such as "sd=exponential(1)"'
     )
     model.add_argument("--prior-only", action="store_true", help="ignore the response")
     model.add_argument("--success", metavar="VALUE", help="the value of a binary response that counts as 1")
@@ -155,12 +156,12 @@ def _add_model(command: argparse.ArgumentParser) -> None:
         "--coding",
         action="append",
         metavar="[COLUMN=]NAME",
-        help="treatment, sum, helmert, difference or poly; for one column, also a matrix such as '[[-0.5], [0.5]]'",
+        help='treatment, sum, helmert, difference or poly; for one column, also a matrix such as "[[-0.5], [0.5]]"',
     )
-    model.add_argument("--dispersion", metavar="FORMULA", help="for the log of sigma, shape or phi, such as '~ sex'")
+    model.add_argument("--dispersion", metavar="FORMULA", help='for the log of sigma, shape or phi, such as "~ sex"')
     model.add_argument("--zero-inflation", metavar="FORMULA", help="for the logit of the chance of an extra zero")
     model.add_argument("--hurdle", metavar="FORMULA", help="for the logit of the chance of a zero")
-    model.add_argument("--subset", metavar="CONDITION", help="the rows to use, such as 'age >= 18'")
+    model.add_argument("--subset", metavar="CONDITION", help='the rows to use, such as "age >= 18"')
     _add_reading(command)
 
 
