@@ -8,6 +8,7 @@ import stanglm
 from benchmarks.cases import ratings
 from stanglm.mle import information
 from stanglm.mle.design import Design
+from stanglm.report.facts import facts
 from tests.support import assert_same_posterior, model_of, quick_fit
 
 
@@ -40,7 +41,7 @@ def probe(monkeypatch, count=128):
         ("count ~ x + (1 | person) + (1 | item)", "negative_binomial"),
     ],
 )
-def test_probes_give_the_exact_fit(formula, family, monkeypatch):
+def test_probes_give_the_exact_fit(formula, family, monkeypatch, tmp_path):
     def answers(fit):
         rows = fit.predict(DATA[:200])
         table = fit._estimates(("fixed", "ran_vals"), 0.95, "central")
@@ -61,7 +62,9 @@ def test_probes_give_the_exact_fit(formula, family, monkeypatch):
     assert not theirs.probe_errors
     assert abs(fit.loglik - exact.loglik) < min(0.5, 4 * ours.probe_errors[0])
     assert shift < min(0.05, 4 * ours.probe_errors[1] + 0.01)
-    assert fit.update().loglik == fit.loglik
+    fit.save(tmp_path / "fit.nc")
+    assert stanglm.load(tmp_path / "fit.nc")._result.estimate.probe_errors == ours.probe_errors
+    assert "iterative solves" in facts(fit._result)["method"]
 
 
 def test_draws_of_the_effects_have_the_inverse_for_their_covariance(monkeypatch):
@@ -70,6 +73,7 @@ def test_draws_of_the_effects_have_the_inverse_for_their_covariance(monkeypatch)
     exact = information.Information(design, weights).factor(root)
     probe(monkeypatch)
     probed = information.Information(design, weights).factor(root)
+    assert probed.log_determinant == information.Information(design, weights).factor(root).log_determinant
     sums = np.column_stack([np.ones(design.effect_count), np.eye(design.effect_count)[:, ::97]])
     np.testing.assert_allclose(probed.solve(sums), exact.solve(sums), atol=1e-5)
     drawn = sums.T @ probed.noise(2000, np.random.default_rng(0))

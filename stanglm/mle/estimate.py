@@ -61,7 +61,7 @@ class MLEstimate:
     has_profile: bool
     #: Where random probes stood in for the exact factorisation, the standard error that they left in the
     #: log-likelihood, and that in the estimates as a share of their own standard errors.
-    probe_errors: tuple[float, ...] = ()
+    probe_errors: tuple[float, ...]
 
     def nodes_by_tier(self, design: Design) -> Nodes:
         return tuple(self.nodes[tier.group] for tier in design.tiers) if self.nodes else ()

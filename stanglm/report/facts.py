@@ -80,6 +80,11 @@ def _likelihood(result: MLResult) -> dict[str, str]:
         "Laplace": f"Laplace's approximation{because}",
         "PQL": "penalised quasi-likelihood, which gives no likelihood",
     }.get(estimate.method, estimate.method)
+    if estimate.probe_errors:
+        method += (
+            "; by iterative solves and seeded probes, which leave errors of about "
+            "{:.2g} in the log-likelihood and {:.1g} SE in the estimates".format(*estimate.probe_errors)
+        )
     name = "restricted log-likelihood" if estimate.method == "REML" else "log-likelihood"
     criteria = f"{name} {estimate.loglik:.2f}, AIC {result.aic:.1f}, BIC {result.bic:.1f}"
     return {"method": method, "fit": "" if estimate.method == "PQL" else criteria}

@@ -22,7 +22,7 @@ from stanglm.storage.stored_model import model_state, stored_model
 from stanglm.storage.upgrades import upgraded
 from stanglm.summaries.posterior import ARVIZ_STATISTICS, posterior_variables, to_datatree
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _VERSION_ATTRIBUTE = "stanglm_format"
 
 

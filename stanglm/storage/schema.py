@@ -75,5 +75,5 @@ ESTIMATE = _record(
     "vcov freedom variance_errors loglik parameter_count method laplace_reason separated_directions "
     "failure has_profile",
     **dict.fromkeys(("parameters", "nudged", "freedom_points"), PARAMETERS),
-    **dict.fromkeys(("mode_errors", "nodes", "biased", "singular", "separated", "unbounded"), _many()),
+    **dict.fromkeys(("mode_errors", "nodes", "biased", "singular", "separated", "unbounded", "probe_errors"), _many()),
 )

@@ -37,7 +37,14 @@ def _from_version_1(state: State) -> State:
     return state
 
 
-_STEPS = (_from_version_1,)
+def _from_version_2(state: State) -> State:
+    """Every factorisation was exact."""
+    if "estimate" in state:
+        state["estimate"]["probe_errors"] = []
+    return state
+
+
+_STEPS = (_from_version_1, _from_version_2)
 
 
 def upgraded(state: State, version: int) -> State:
