@@ -88,22 +88,28 @@ def announce_twins(models: Mapping[str, Model], meaning: str) -> None:
 
 
 def likelihood_ratio_tests(results: Mapping[str, MLResult]) -> pd.DataFrame:
-    """From the fewest parameters to the most, each tested against the one above if that is nested in it."""
+    """From the fewest parameters to the most, each tested against the largest of those nested in it."""
     require_same_rows([result.model for result in results.values()])
     announce_twins({name: result.model for name, result in results.items()}, "There is nothing to test.")
     results = dict(sorted(_comparable(results).items(), key=lambda item: item[1].estimate.parameter_count))
-    fits, rows = list(results.values()), []
-    for smaller, result in zip([None, *fits], fits):
+    rows: dict[str, dict[str, Any]] = {}
+    for name, result in results.items():
         fit = result.estimate
         criteria = {"parameters": fit.parameter_count, "loglik": fit.loglik, "aic": result.aic, "bic": result.bic}
-        rows.append(criteria | _test(smaller, result) | {"method": fit.method})
-    return pd.DataFrame(rows, index=pd.Index(list(results), name="model"))
+        smaller = [other for other in rows if rows[other]["parameters"] < fit.parameter_count]
+        smaller.sort(key=lambda other: (rows[other]["parameters"], rows[other]["loglik"]), reverse=True)
+        against = next((other for other in smaller if _is_nested(results[other].model, result.model)), None)
+        test = (
+            dict.fromkeys(("statistic", "df", "p_value"), np.nan)
+            if against is None
+            else _test(results[against], result)
+        )
+        rows[name] = criteria | test | {"method": fit.method, "against": against or ""}
+    return pd.DataFrame(rows.values(), index=pd.Index(list(rows), name="model"))
 
 
-def _test(smaller: MLResult | None, larger: MLResult) -> dict[str, float]:
-    freedom = larger.estimate.parameter_count - smaller.estimate.parameter_count if smaller else 0
-    if not (smaller and freedom and _is_nested(smaller.model, larger.model)):
-        return dict.fromkeys(("statistic", "df", "p_value"), np.nan)
+def _test(smaller: MLResult, larger: MLResult) -> dict[str, float]:
+    freedom = larger.estimate.parameter_count - smaller.estimate.parameter_count
     statistic = max(2 * (larger.estimate.loglik - smaller.estimate.loglik), 0)
     return {"statistic": statistic, "df": freedom, "p_value": special.chdtrc(freedom, statistic)}
 
