@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
 
 import pandas as pd
 
+from stanglm.api.answers import Answers
 from stanglm.api.arguments import refuse_unknown_arguments
 from stanglm.api.data import load_table
 from stanglm.api.outputs import report_page
@@ -231,7 +232,7 @@ class Fit(Predictions, Generic[Kind]):
         >>> ml.check().columns.tolist()
         ['check', 'statistic', 'p_value', 'ok', 'verdict']
         """
-        return Checks(self._result, seed).table()
+        return Answers(Checks(self._result, seed).table())
 
     def influence(
         self,

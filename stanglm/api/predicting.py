@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from stanglm.api.answers import Answers
+from stanglm.api.answers import noted
 from stanglm.api.data import load_table
 from stanglm.executors import Workers
 from stanglm.fitting.intervals import Interval
@@ -15,7 +15,7 @@ from stanglm.prediction import prediction
 from stanglm.prediction.averages import Population, average
 from stanglm.prediction.conditional_effects import conditional_effects
 from stanglm.prediction.contrasts import Method
-from stanglm.prediction.grids import as_names
+from stanglm.prediction.grids import as_names, balanced_values
 from stanglm.prediction.marginal_effects import marginal_effects
 from stanglm.prediction.marginal_means import contrast, marginal_means
 from stanglm.prediction.prediction import Request
@@ -25,6 +25,11 @@ from stanglm.summaries import ranking
 from stanglm.summaries.hypothesis import hypothesis
 from stanglm.validation.elpd import Elpd
 from stanglm.validation.kfold import kfold
+
+_TREATMENTS = {
+    "zero": "For a typical group, whose effects are zero.",
+    "marginal": "Averaged over the population of groups.",
+}
 
 
 class Predictions:
@@ -37,6 +42,23 @@ class Predictions:
 
     def _new(self, newdata: Any) -> pd.DataFrame | None:
         return None if newdata is None else load_table(newdata, self._result.model.spec)
+
+    def _held(self, factor: Sequence[str] | str, by: Sequence[str] | str | None, at: Mapping[str, Any] | None) -> str:
+        given = [*as_names(factor), *as_names(by), *(at or {})]
+        values = balanced_values(self._result.model, [], None)
+        held = [
+            f"{name} = {each[0]:.4g}"
+            for name, each in values.items()
+            if name not in given and len(each) == 1 and isinstance(each[0], float)
+        ]
+        return f"Held at the mean: {', '.join(held)}." if held else ""
+
+    def _treated(self, groups: str, kind: str = "mean") -> str:
+        """Only where the choice changes the answer."""
+        model = self._result.model
+        if not model.groups or kind == "linear" or model.family.has_linear_mean:
+            return ""
+        return _TREATMENTS.get(groups, "")
 
     def predict(
         self,
@@ -101,7 +123,7 @@ class Predictions:
         [251.4, 345.6]
         """
         table = conditional_effects(self._result, predictors, at, Request(groups=groups), Interval(level))
-        return Answers(table)
+        return noted(table, level, self._treated(groups))
 
     def marginal_means(
         self,
@@ -118,7 +140,8 @@ class Predictions:
         [251.4, 345.6]
         """
         request, interval = Request(kind, groups), Interval(level)
-        return Answers(marginal_means(self._result, as_names(factor), as_names(by), at, request, interval))
+        table = marginal_means(self._result, as_names(factor), as_names(by), at, request, interval)
+        return noted(table, level, self._held(factor, by, at), self._treated(groups, kind))
 
     def contrast(
         self,
@@ -141,7 +164,8 @@ class Predictions:
         10.47
         """
         names, request = (as_names(factor), as_names(by)), Request(kind, groups)
-        return Answers(contrast(self._result, *names, at, method, adjust, ratio, request, Interval(level)))
+        table = contrast(self._result, *names, at, method, adjust, ratio, request, Interval(level))
+        return noted(table, level, self._held(factor, by, at), self._treated(groups, kind))
 
     def _population(self, newdata: Any, by: Sequence[str] | str | None, weights: Any) -> Population:
         table = self._table if newdata is None else self._new(newdata)
@@ -164,7 +188,7 @@ class Predictions:
         [251.4, 261.9]
         """
         population = self._population(newdata, by, weights)
-        return Answers(average(self._result, population, Request(kind, groups, include), Interval(level)))
+        return noted(average(self._result, population, Request(kind, groups, include), Interval(level)), level)
 
     def marginal_effects(
         self,
@@ -184,7 +208,8 @@ class Predictions:
         73.3
         """
         population, request = self._population(newdata, by, weights), Request(groups=groups)
-        return Answers(marginal_effects(self._result, predictor, values, population, ratio, request, Interval(level)))
+        table = marginal_effects(self._result, predictor, values, population, ratio, request, Interval(level))
+        return noted(table, level, self._treated(groups))
 
     def hypothesis(self, statement: str | Sequence[str], level: float = 0.95) -> Any:
         """A statement's posterior probability, or for ML fits its test, with the difference of its sides.

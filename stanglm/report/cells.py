@@ -59,6 +59,8 @@ class Style:
             return self.label(value)
         if column == "p_value":
             return "<0.001" if value < 0.001 else f"{value:.3f}"
+        if column == "statistic":
+            return f"{value:z.2f}"
         if column in ("df", "df_residual"):
             return f"{value:.1f}".removesuffix(".0")
         if row.get("section") == SIZES:
@@ -132,6 +134,10 @@ def of_frame(result: pd.DataFrame | pd.Series, style: Style) -> Table:
     for column in style.columns:
         require_choice("column", column, shown)
     columns = [*names[:count], *(style.columns or shown)]
-    header = [style.labels.get(name, (COLUMNS | {"df_residual": "Residual df"}).get(name, name)) for name in columns]
+    headings = COLUMNS | {"df_residual": "Residual df", "median": "Median", "probability": "Probability"}
+    if "level" in result.attrs:
+        headings["interval"] = f"{100 * result.attrs['level']:g}% interval"
+    header = [style.labels.get(name, headings.get(name, name)) for name in columns]
     rows = [[style.cell(row, name) for name in columns] for row in frame.set_axis(names, axis=1).to_dict("records")]
-    return Table(frame, [header], {"": rows}, labels=count)
+    notes = tuple(filter(None, [result.attrs.get("note", "")]))
+    return Table(frame, [header], {"": rows}, notes, labels=count)

@@ -3,6 +3,8 @@
 import warnings
 from itertools import combinations
 
+import numpy as np
+
 from stanglm.errors import ConvergenceWarning, counted
 from stanglm.fitting.results import BayesResult, MLResult, Result
 from stanglm.model.model import Model
@@ -35,7 +37,7 @@ def facts(result: Result) -> dict[str, str]:
     dropped = f" ({'; '.join(f'{n:,} {why}' for why, n in lost.items() if n)})" if any(lost.values()) else ""
     found = {
         "formula": " ".join(model.formula.text.split()),
-        "family": f"{model.family.name} ({model.family.link.name} link){success}"
+        "family": f"{model.family.name} ({model.family.link.name} link{', on the log' * (model.family.to_linear is np.log)}){success}"
         + "".join(f"; {name} {text.strip()}" for name, text in model.spec.predictors.items()),
         "rows": f"{model.nobs:,}{trials}{dropped}",
         "groups": _groups(model),

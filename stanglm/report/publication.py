@@ -37,7 +37,11 @@ def publication_table(
             for row in table.itertuples()
         ]
         kept = SHARES if model.groups else ["marginal"]
-        found = shares(model, result.parameters) if model.family.latent_variance else {}
+        found = (
+            shares(model, result.parameters)
+            if model.family.latent_variance and "ran_pars" in (style.effects or MAIN_EFFECTS)
+            else {}
+        )
         fits = {SHARES[key]: values.mean() for key, values in found.items() if key in kept}
         sizes = {"Rows": model.nobs} | {f"Groups: {grouping.name}": grouping.size for grouping in model.groups}
         for section, values in ((FIT, fits), (SIZES, sizes)):
@@ -46,6 +50,9 @@ def publication_table(
         frame = frame.join(table.reindex(columns=extra))
         frames.append(frame.assign(**response_columns(model), model=name, scale=frame["section"].map({FIXED: kind})))
         notes += [f"{name}: {note}" for note in reservations(result)]
+        if model.family.zeros:
+            rest = "that are not extra zeros" if model.family.zeros == "zero_inflation" else "that are not zero"
+            notes.append(f"{name}: The fixed effects describe the rows {rest}, and not the overall mean.")
         responses[name] = model.formula.response.text + (f" = {model.success}" if model.success else "")
     order = ["model", "section", "term", "scale", "estimate", "conf_low", "conf_high"]
     whole = pd.concat(frames, ignore_index=True)

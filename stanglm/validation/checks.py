@@ -107,4 +107,5 @@ class Checks:
                     rows.append((f"normal {name}", test.statistic, test.pvalue, f"The effects {name} are not normal."))
         table = pd.DataFrame(rows, columns=["check", "statistic", "p_value", "verdict"])
         table.insert(3, "ok", table["p_value"] > _FALSE_ALARMS / len(table))
-        return table.assign(verdict=table["verdict"].mask(table["ok"], "Nothing found."))
+        passed = np.where(table["p_value"] < 0.05, f"Within chance, among {len(table)} checks.", "Nothing found.")
+        return table.assign(verdict=table["verdict"].mask(table["ok"], passed))
