@@ -41,3 +41,9 @@ def test_a_table_says_which_rows_an_inflated_fits_ratios_describe(owls):
 def test_verdicts_print_whole(owls):
     checks = owls["poisson"].check()
     assert all(verdict in repr(checks) for verdict in checks.verdict)
+
+
+def test_a_fits_parameters_simulate_as_the_fit_does(owls):
+    fit = owls["zinb"]
+    drawn = stanglm.simulate(OWLS, dataset("Owls"), fit.parameters(), fit.family, seed=1, zero_inflation="~ 1")
+    assert drawn.SiblingNegotiation.equals(fit.simulate(seed=1).SiblingNegotiation)

@@ -27,6 +27,7 @@ from stanglm.storage.netcdf import save_result
 from stanglm.summaries import variance
 from stanglm.summaries.likelihood_intervals import KINDS, with_intervals
 from stanglm.summaries.median_odds_ratio import median_odds_ratios
+from stanglm.summaries.posterior import named_draws
 from stanglm.summaries.tidy import effects_matrix, exponentiated, group_coefficients, tidy
 from stanglm.validation.checks import Checks
 from stanglm.validation.influence import influence
@@ -128,6 +129,15 @@ class Fit(Predictions, Generic[Kind]):
         10.47
         """
         return self._estimates("fixed", level, interval).set_index("term")[ESTIMATE_COLUMNS]
+
+    def parameters(self) -> dict[str, float]:
+        """The estimates by name, as `stanglm.simulate` and `stanglm.power` take them.
+
+        >>> round(ml.parameters()["sd__Days[Subject]"], 2)
+        5.92
+        """
+        point = named_draws(self._result.model, self._result.parameters.mean(), MAIN_EFFECTS)
+        return {name: float(values[0]) for name, values in point.items()}
 
     def odds_ratios(self, level: float = 0.95) -> pd.DataFrame:
         """`fixef` as odds ratios, for the logit link. They compare rows of the same group.

@@ -75,7 +75,7 @@ def simulate(
     seed: int | None = None,
     **declared: Any,
 ) -> pd.DataFrame:
-    """The `design` with a response drawn at these parameters, which go by their names in `draws`.
+    """The `design` with a response drawn at these parameters, which go by their names in a fit's `parameters()`.
 
     Other arguments, such as `link` and `dispersion`, are those of `fit`.
 
