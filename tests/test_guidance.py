@@ -47,3 +47,11 @@ def test_a_fits_parameters_simulate_as_the_fit_does(owls):
     fit = owls["zinb"]
     drawn = stanglm.simulate(OWLS, dataset("Owls"), fit.parameters(), fit.family, seed=1, zero_inflation="~ 1")
     assert drawn.SiblingNegotiation.equals(fit.simulate(seed=1).SiblingNegotiation)
+
+
+def test_habits_from_r_meet_a_pointer(sleep_ml):
+    with pytest.raises(AttributeError, match="predict"):
+        sleep_ml.fitted()
+    with pytest.raises(stanglm.StanglmError, match="caterpillar"):
+        sleep_ml.plot()
+    assert not hasattr(sleep_ml, "loo")

@@ -36,6 +36,16 @@ if TYPE_CHECKING:
     from stanglm.api.plotting import Plots
 
 Kind = TypeVar("Kind", BayesResult, MLResult)
+_INSTEAD = {
+    "fitted": "Use predict().",
+    "confint": "tidy() has the intervals.",
+    "emmeans": "Use marginal_means() and contrast().",
+    "VarCorr": "Use varcorr().",
+    "logLik": "ML fits have loglik.",
+    "loo": "It is for Bayesian fits. ML fits have aic and kfold().",
+    "draws": "It is for Bayesian fits. ML fits have parameters() and tidy().",
+    "anova": "It is for ML fits. Bayesian fits have contrast(), and stanglm.compare() compares them.",
+}
 _BY_LEVEL = ["group", "level", "term", *ESTIMATE_COLUMNS]
 
 
@@ -49,6 +59,13 @@ class Fit(Predictions, Generic[Kind]):
     def _fitter(self) -> Callable[..., Self]:
         raise NotImplementedError
 
+    if not TYPE_CHECKING:  # or a type checker would accept any name
+
+        def __getattr__(self, name: str) -> Any:
+            if name in _INSTEAD:
+                raise AttributeError(f"This fit has no {name}. {_INSTEAD[name]}")
+            return super().__getattribute__(name)
+
     def __repr__(self) -> str:
         return describe(self._result, Interval(), is_full=False).text
 
@@ -57,14 +74,17 @@ class Fit(Predictions, Generic[Kind]):
 
     @property
     def formula(self) -> str:
+        """As it was given."""
         return self._result.model.formula.text
 
     @property
     def family(self) -> str:
+        """Its name, whether it was given or followed from the response."""
         return self._result.model.family.name
 
     @property
     def link(self) -> str:
+        """Its name."""
         return self._result.model.family.link.name
 
     @property

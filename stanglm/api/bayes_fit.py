@@ -39,6 +39,7 @@ class BayesFit(Fit[BayesResult]):
 
     @property
     def seed(self) -> int:
+        """The seed that repeats this fit."""
         return self._result.seed
 
     @property
@@ -211,6 +212,9 @@ def fit(
     contrasts, or a matrix. `subset` is a condition on the rows to use, such as "age >= 18".
     `dispersion`, `zero_inflation` and `hurdle` are formulas such as "~ sex", for the log of the family's own first
     parameter and for the logit of the chance of a zero.
+    `link` is for families that have a choice. `prior_only` ignores the response. `warmup`, `adapt_delta` and
+    `max_treedepth` are Stan's, and setting one stops reruns. `engine` is "cmdstan" or "stanli", which needs no
+    compiler. `strategy` is one of docs/methods.md. `progress=False` hides the bars.
     `cache` is a folder of fits, or True for the user's own: a fit found there with the same inputs is not run again.
 
     >>> fb = stanglm.fit("Reaction ~ Days + (Days | Subject)", sleepstudy, priors={"b": "normal(0, 20)"}, seed=1)

@@ -33,10 +33,12 @@ class MLFit(Fit[MLResult]):
 
     @property
     def aic(self) -> float:
+        """Akaike's information criterion. Lower is better."""
         return self._result.aic
 
     @property
     def bic(self) -> float:
+        """The Bayesian information criterion, with the rows for its sample size."""
         return self._result.bic
 
     @property
@@ -113,7 +115,8 @@ def fit_ml(
     """Fits a multilevel model by maximum likelihood. It needs no Stan.
 
     Gaussian models use REML unless `reml` is False. Others use adaptive quadrature, with nodes added until the result
-    stops moving, or Laplace's approximation where the factors are crossed. `nagq` fixes the nodes, and 1 is Laplace.
+    stops moving. Of crossed factors, all but at most one get Laplace's approximation.
+    `nagq` fixes the nodes, and 1 is Laplace.
     `method="pql"` is penalised quasi-likelihood. The other arguments are those of `fit`.
 
     >>> ml = stanglm.fit_ml("Reaction ~ Days + (Days | Subject)", sleepstudy)

@@ -51,6 +51,12 @@ class Plots:
     def __init__(self, result: Result, table: pd.DataFrame) -> None:
         self._result, self._table = result, table
 
+    def __repr__(self) -> str:
+        return f"Choose a plot: {', '.join(f'plot.{name}()' for name in dir(Plots) if not name.startswith('_'))}."
+
+    def __call__(self, *_: object, **__: object) -> None:
+        raise StanglmError(repr(self))
+
     def _bayesian(self) -> BayesResult:
         if not isinstance(self._result, BayesResult):
             raise StanglmError("This plot is of posterior draws, and so needs a Bayesian fit.")

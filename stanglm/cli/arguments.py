@@ -37,7 +37,11 @@ def parser() -> argparse.ArgumentParser:
         "fit", "fit a model to a table", f'{_SLEEP} --prior "b=normal(0, 20)" --out results', f"{_SLEEP} --method ml"
     )
     _add_model(fit)
-    fit.add_argument("--method", choices=("bayes", "ml", "pql"), help="default: bayes")
+    fit.add_argument(
+        "--method",
+        choices=("bayes", "ml", "pql"),
+        help="bayes (the default), maximum likelihood, or penalised quasi-likelihood",
+    )
     fit.add_argument("--out", metavar="DIR", help="write the estimates, the fit and a report to this folder")
     fit.add_argument("--cache", metavar="DIR", help="reuse a fit of the same inputs from this folder")
     fit.add_argument("--level", type=float, help="of the printed intervals (default: 0.95)")
@@ -50,7 +54,7 @@ def parser() -> argparse.ArgumentParser:
 
     code = command("code", "print a model's Stan program", _SLEEP, f"{_SLEEP} --out program")
     _add_model(code)
-    code.add_argument("--strategy", help="plain (the default), auto, marginal, transport or quadrature")
+    code.add_argument("--strategy", help="plain (the default), auto, marginal, transport, quadrature or surrogate")
     code.add_argument("--out", metavar="DIR", help="write model.stan and data.json to this folder")
 
     _add_after_fit(command)
@@ -97,6 +101,7 @@ def _add_after_fit(command: Callable[..., argparse.ArgumentParser]) -> None:
     means.add_argument("--at", action="append", metavar="NAME=VALUES", help="hold a predictor at these, between commas")
     means.add_argument("--contrast", dest="method", metavar="METHOD", help="pairwise, reference or consecutive")
     means.add_argument("--adjust", help="tukey (the default), holm, bonferroni or none")
+    means.add_argument("--ratio", action="store_true", help="contrast the means as ratios")
     means.add_argument("--kind", help="mean (the default) or linear")
     means.add_argument("--groups", help="zero (the default) or marginal")
     means.add_argument("--level", type=float, help="of the intervals (default: 0.95)")
@@ -190,5 +195,5 @@ def _add_sampler(group: Any) -> None:
     group.add_argument(
         "--engine", help="cmdstan or stanli (default: STANGLM_ENGINE; else stanli on Windows, cmdstan elsewhere)"
     )
-    group.add_argument("--strategy", help="auto (the default), plain, marginal, transport or quadrature")
+    group.add_argument("--strategy", help="auto (the default), plain, marginal, transport, quadrature or surrogate")
     group.add_argument("--progress", action=argparse.BooleanOptionalAction, help="default: on a terminal")

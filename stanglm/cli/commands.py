@@ -149,8 +149,9 @@ def anova(fit: str, **options: Any) -> int:
 
 
 def means(fit: str, **options: Any) -> int:
-    if "adjust" in options and "method" not in options:
-        raise StanglmError("--adjust applies only with --contrast.")
+    for name in ("adjust", "ratio"):
+        if name in options and "method" not in options:
+            raise StanglmError(f"--{name} applies only with --contrast.")
     loaded = api.load(fit)
     if "at" in options:
         frame = loaded._result.model.frame
