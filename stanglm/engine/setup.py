@@ -16,6 +16,7 @@ COMMON_SHAPES = (
     *(("marginal", "gaussian", depths) for depths in _STRUCTURES),
     *(("transport", family, depths) for family in ("bernoulli", "binomial", "poisson") for depths in _STRUCTURES),
     *(("quadrature", "bernoulli", depths) for depths in ((), (1,))),
+    ("surrogate", "bernoulli", (1,)),
 )
 _MOST_BUILDS_AT_ONCE = 4  # each needs about 2 GB
 

@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import numpy as np
+
 from stanglm.arrays import Array
 from stanglm.model.families.record import Derivatives, Family
 
@@ -61,7 +63,7 @@ class RowLikelihood:
         weights = None if self.weights is None else self.weights[rows, None]
         return RowLikelihood(self.family, self.y[rows, None], self.trials[rows, None], weights, own)
 
-    def astype(self, precision: type) -> "RowLikelihood":
+    def astype(self, precision: type[np.floating]) -> "RowLikelihood":
         own = {name: values.astype(precision) for name, values in self.own.items()}
         weights = None if self.weights is None else self.weights.astype(precision)
         return RowLikelihood(self.family, self.y.astype(precision), self.trials.astype(precision), weights, own)

@@ -28,7 +28,7 @@ _MOST_ROUNDING = 3e-4
 class _Rows:
     """In blocks of whole innermost groups, which stay in the processor's cache."""
 
-    def __init__(self, design: Design, precision: type) -> None:
+    def __init__(self, design: Design, precision: type[np.floating]) -> None:
         self.design, self.precision, inner = design, precision, design.tiers[0]
         order, counts = np.argsort(inner.codes, kind="stable"), np.bincount(inner.codes)
         first = np.append(0, np.cumsum(counts))
@@ -45,8 +45,9 @@ class _Rows:
                 )
             )
 
-    def logliks(self, beta: Array, own: Array, effects: list[Array]) -> list[Array]:
+    def logliks(self, coefficients: Array, effects: list[Array]) -> list[Array]:
         """For each set of effects: (innermost groups, draws), less their constants."""
+        beta, own = np.vsplit(coefficients, [self.design.X.shape[1]])
         totals = np.empty((len(effects), beta.shape[1], self.design.tiers[0].size))
         with_offset = np.vstack([beta, np.ones(beta.shape[1])]).T.astype(self.precision)
         effects = [each.astype(self.precision) for each in effects]
@@ -63,9 +64,7 @@ def _quickest_rows(pilot: Pilot, coefficients: Array) -> _Rows:
     design = pilot.factor.design
     single, double = _Rows(design, np.float32), _Rows(design, np.float64)
     effects = np.repeat(design.times(pilot.factor.root, pilot.modes)[:, None], coefficients.shape[1], axis=1)
-    rough, exact = (
-        rows.logliks(*np.vsplit(coefficients, [design.X.shape[1]]), [effects])[0] for rows in (single, double)
-    )
+    rough, exact = (rows.logliks(coefficients, [effects])[0] for rows in (single, double))
     return single if np.abs(rough - exact).max() < _MOST_ROUNDING else double
 
 
@@ -102,7 +101,7 @@ def _sweep(
     pilot: Pilot, rows: _Rows, root: Array, coefficients: Array, white: Array, random: np.random.Generator
 ) -> Array:
     """Moves `white`, the noise of equation (22), one tier at a time, and gives the effects."""
-    (nest,), count = rows.design.nests, rows.design.X.shape[1]
+    (nest,) = rows.design.nests
     factor = NestFactor(nest, pilot.factor.information.cross_products[0], root)
     totals = pilot.totals[:, :1] - pilot.totals[:, 1:] @ coefficients
     mean = factor.whiten(nest.times(root.transpose(1, 0, 2), totals))
@@ -110,7 +109,7 @@ def _sweep(
     def log_densities(*noises: Array) -> list[list[Array]]:
         """For each noise, by tier: what each group's own effects add."""
         standardised = [factor.colour(mean + noise) for noise in noises]
-        logliks = rows.logliks(*np.vsplit(coefficients, [count]), [nest.times(root, u) for u in standardised])
+        logliks = rows.logliks(coefficients, [nest.times(root, u) for u in standardised])
         found = [[-0.5 * (_of_tier(u, tier) ** 2).sum(axis=0) for tier in nest.tiers] for u in standardised]
         return [[inner + loglik, *outer] for (inner, *outer), loglik in zip(found, logliks)]
 

@@ -35,9 +35,10 @@ def facts(result: Result) -> dict[str, str]:
     }
     reason += " or no weight" * ("weights" in model.formula.additions)
     dropped = f" ({'; '.join(f'{n:,} {why}' for why, n in lost.items() if n)})" if any(lost.values()) else ""
+    scale = ", on the log" if model.family.to_linear is np.log else ""
     found = {
         "formula": " ".join(model.formula.text.split()),
-        "family": f"{model.family.name} ({model.family.link.name} link{', on the log' * (model.family.to_linear is np.log)}){success}"
+        "family": f"{model.family.name} ({model.family.link.name} link{scale}){success}"
         + "".join(f"; {name} {text.strip()}" for name, text in model.spec.predictors.items()),
         "rows": f"{model.nobs:,}{trials}{dropped}",
         "groups": _groups(model),
