@@ -44,7 +44,8 @@ def check_feasible(model: Model, priors: Priors, settings: SamplerSettings) -> N
     per_draw = model.X.shape[1] + sum(len(g.columns) * (g.size + len(g.columns)) for g in model.groups) + 8
     per_draw += sum(block.size for block in model.blocks)
     advice = "Ask for fewer draws or chains; thin keeps their quality."
-    limits.check("numbers in the draws", per_draw * settings.total_draws, limits.DRAW_CELLS, advice)
+    limit = limits.DRAW_CELLS if settings.prior_only or settings.strategy == "plain" else limits.TUNED_DRAW_CELLS
+    limits.check("numbers in the draws", per_draw * settings.total_draws, limit, advice)
 
 
 def sample(model: Model, priors: Priors, settings: SamplerSettings) -> Posterior:
