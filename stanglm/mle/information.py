@@ -29,16 +29,25 @@ def probe_count(design: Design) -> int:
     """Zero where the exact factorisation serves. It follows from the design alone, so that a fit can be repeated."""
     crossed = design.effect_count - design.nests[0].effects.stop if design.nests else 0
     if crossed > FEW_CROSSED_EFFECTS and design not in _probe_counts:
-        # Large SDs couple the nests most strongly, and so need the most probes and iterations.
-        root = np.diag(1.5 / np.sqrt(np.mean(design.row_values**2, axis=0)))
+        _probe_counts[design] = _tried_probe_count(design, crossed)
+    return _probe_counts.get(design, 0)
+
+
+def _tried_probe_count(design: Design, crossed: int) -> int:
+    can_factorise = crossed <= MOST_DENSE_EFFECTS and crossed * design.effect_count <= _MOST_DENSE_CELLS
+    # Large SDs couple the nests most strongly, and so need the most probes and iterations.
+    root = np.diag(1.5 / np.sqrt(np.mean(design.row_values**2, axis=0)))
+    try:
         trial = ProbedFactor(Information(design, design.model.counts), root, _PROBES[0])
         count = int(np.clip(_PROBES[0] * (trial.log_determinant_error / 2 / _LOGLIK_ERROR) ** 2, *_PROBES))
-        couplings = trial.coupling.with_first.nnz
-        # In nanoseconds for one evaluation, roughly.
-        exact, iterative = crossed * (crossed**2 / 20 + couplings), 2 * couplings * trial.iterations * (count + 10)
-        fits = crossed <= MOST_DENSE_EFFECTS and crossed * design.effect_count <= _MOST_DENSE_CELLS
-        _probe_counts[design] = 0 if fits and exact < 2 * iterative else count
-    return _probe_counts.get(design, 0)
+    except FloatingPointError:
+        if can_factorise:
+            return 0
+        raise
+    couplings = trial.coupling.with_first.nnz + trial.coupling.among_rest.nnz
+    # In nanoseconds for one evaluation, roughly.
+    exact, iterative = crossed * (crossed**2 / 20 + couplings), 2 * couplings * trial.iterations * (count + 10)
+    return 0 if can_factorise and exact < 2 * iterative else count
 
 
 class Information:
