@@ -28,10 +28,11 @@ SMALLEST = {
     "bench-questions": ("--parts alarms --sets 1", r"all \| \d"),
     "bench": ("--models sleepstudy --seeds 1 --bambi-seeds 1", r"Geometric mean \d"),
     "bench-ml": ("--cases gu1_laplace", r"gu1_laplace( \| -?[\d.]+){5}"),
+    "bench-crossed": ("--cases crossed-gaussian-200k --tools gpboost", r"200k( \| [\d.]+){4}"),
     "bench-scale": ("--cases gaussian-100k", r"gaussian-100k \| marginal \| \d"),
     "bench-features": ("--cases sleepstudy", r"stanglm predict \| \d"),
     "bench-first-use": ("", r"uncommon shape, with its build \| \d"),
-    "bench-families": ("--cases wine_laplace --parts ml", r"wine_laplace( \| [\d.]+){3}"),
+    "bench-families": ("--cases wine_laplace", r"wine_laplace( \| [\d.]+){3}"),
     "audit": ("--designs 10 --posteriors 2 --trials 0", r"best of many starts \| \d"),
     "calibrate": ("--cases 'marginal nested' --simulations 100", r"marginal nested .* \| uniform"),
 }
