@@ -37,7 +37,7 @@ def choose_program(model: Model, priors: Priors, settings: SamplerSettings) -> P
     try:
         with np.errstate(all="ignore"), progress_bar("Fitting a pilot"):
             for strategy in strategies[:-1]:
-                with suppress(InaccurateError):
+                with suppress(InaccurateError, FloatingPointError, np.linalg.LinAlgError):
                     return _program(strategy, coordinates, settings)
             return _program(strategies[-1], coordinates, settings)
     except InaccurateError as error:

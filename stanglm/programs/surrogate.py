@@ -151,7 +151,10 @@ class SurrogateProgram(TunedProgram):
         def loglik(point: Array) -> float:
             theta, beta = self._split(point[:, None])
             root, own = self.coordinates.root(theta)[:, :, 0], theta[self.coordinates.own, 0]
-            return self._likelihood(finer_nodes(self.nodes)).value(root, own, beta[:, 0])
+            try:
+                return self._likelihood(finer_nodes(self.nodes)).value(root, own, beta[:, 0])
+            except (FloatingPointError, np.linalg.LinAlgError):
+                return np.nan  # which fails any check
 
         return np.array(self._at_each("Checking the surrogate", loglik, white))
 
