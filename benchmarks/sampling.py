@@ -2,7 +2,7 @@
 
 The measure is the smallest bulk ESS over coefficients, SDs, correlations and group effects, per second of the whole
 call: 4 chains of 1,000 draws on 2 cores. Each tool runs each model in a new process. A tool that compiles makes a
-first call, which is reported and left out of the measure.
+first call, which is left out of the measure.
 """
 
 import argparse
@@ -49,50 +49,37 @@ def worker(tool, name):
 
 
 def measure(tool, name, seeds, timeout):
+    """Its runs, after any first call."""
     interpreter, script, job = worker(tool, name)
     compiles = tool not in ("rstanarm", "brms")
-    runs, memory = run_worker(
-        interpreter, script, SUITE[name], timeout, seeds=list(range(1 - compiles, seeds + 1)), **job
-    )
-    timed = runs[compiles:]
-    sound = [run for run in timed if run["rhat"] < FAILED_RHAT]
-    if not timed:
-        row(name, tool, "", "", "", "", "", "", "", f"no result within {timeout} s")
-        return None
-    rate = median(run["ess"] / run["seconds"] for run in sound) if sound else None
-    notes = [
-        f"{len(timed) - len(sound)} of {len(timed)} runs did not converge" * (len(sound) < len(timed)),
-        "fits no correlation"
-        * (tool == "bambi" and SUITE[name].formula.count("|") > SUITE[name].formula.count("(1 |")),
-        f"{timed[0]['strategy']}, {sum(run['reruns'] for run in timed)} reruns" if tool == "stanglm" else "",
-    ]
-    row(
-        name,
-        tool,
-        figure(rate) if rate else "failed",
-        figure(median(run["seconds"] for run in timed)),
-        figure(runs[0]["since_start"]) if "since_start" in runs[0] else "",
-        figure(memory),
-        len(timed),
-        f"{max(run['rhat'] for run in timed):.3f}",
-        max(run.get("divergences", "") for run in timed),
-        "; ".join(filter(None, notes)),
-    )
-    return rate
+    seeds = list(range(1 - compiles, seeds + 1))
+    return run_worker(interpreter, script, SUITE[name], timeout, seeds=seeds, **job)[0][compiles:]
 
 
-def report_ratios(rates, peers, label):
-    best = {name: max(filter(None, (found.get(peer) for peer in peers)), default=None) for name, found in rates.items()}
-    ratios = {name: rates[name]["stanglm"] / rate for name, rate in best.items() if rate and rates[name].get("stanglm")}
-    if ratios:
-        print(f"\nAgainst {label}: " + ", ".join(f"{name} {figure(ratio)}" for name, ratio in ratios.items()) + ".")
-        print(f"Geometric mean {figure(geometric_mean(ratios.values()))}, smallest {figure(min(ratios.values()))}.")
+def rate(runs):
+    sound = [run["ess"] / run["seconds"] for run in runs if run["rhat"] < FAILED_RHAT]
+    return median(sound) if sound else None
+
+
+def compared(name, runs):
+    """Prints the model's row, and gives its ratio to the best of the other tools."""
+    ours = runs.pop("stanglm")
+    worst = [max(run[key] for run in ours) for key in ("rhat", "divergences", "reruns")]
+    speed = [figure(rate(ours)), figure(median(run["seconds"] for run in ours))]
+    rates = {tool: rate(each) for tool, each in runs.items()}
+    others = ", ".join(
+        f"{tool} {figure(found) if found else 'did not converge' if runs[tool] else 'timed out'}"
+        for tool, found in rates.items()
+    )
+    ratio = rate(ours) / max(filter(None, rates.values())) if any(rates.values()) else None
+    row(name, ours[0]["strategy"], *speed, f"{worst[0]:.3f}", *worst[1:], others, figure(ratio) if ratio else "")
+    return ratio
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--models", nargs="+", choices=SUITE, default=list(SUITE))
-    parser.add_argument("--tools", nargs="+", choices=("stanglm", "plain", *PEERS), default=["stanglm", *PEERS])
+    parser.add_argument("--against", nargs="*", choices=("plain", *PEERS), default=PEERS)
     parser.add_argument("--rstanarm-models", nargs="*", choices=SUITE, default=list(SUITE))
     parser.add_argument("--seeds", type=int, default=5)
     parser.add_argument("--bambi-seeds", type=int, default=3)
@@ -100,17 +87,27 @@ def main():
     parser.add_argument("--brms-seeds", type=int, default=1)
     parser.add_argument("--timeout", type=int, default=1800, help="seconds for one tool on one model")
     options = parser.parse_args()
-    header("Model", "Tool", "ESS/s", "Seconds", "First call", "MB", "Seeds", "Worst R-hat", "Most divergences", "Notes")
-    rates = {
-        name: {
+    header(
+        "Model",
+        "Strategy",
+        "ESS/s",
+        "Seconds",
+        "Worst R-hat",
+        "Most divergences",
+        "Most reruns",
+        "Peers' ESS/s",
+        "Ratio",
+    )
+    ratios = []
+    for name in options.models:
+        runs = {
             tool: measure(tool, name, getattr(options, f"{tool}_seeds", options.seeds), options.timeout)
-            for tool in options.tools
+            for tool in ("stanglm", *options.against)
             if worker(tool, name) and (tool != "rstanarm" or name in options.rstanarm_models)
         }
-        for name in options.models
-    }
-    report_ratios(rates, PEERS, "the best peer")
-    report_ratios(rates, ("plain",), "the plain program")
+        ratios += filter(None, [compared(name, runs)])
+    if ratios:
+        print(f"\nGeometric mean {figure(geometric_mean(ratios))}, smallest {figure(min(ratios))}.")
 
 
 if __name__ == "__main__":

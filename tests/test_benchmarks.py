@@ -12,7 +12,7 @@ from benchmarks import families, features, likelihood, questions, sampling, scal
 @pytest.mark.parametrize(
     ("script", "arguments", "label"),
     [
-        (sampling, "--models sleepstudy --tools stanglm --seeds 1", "sleepstudy | stanglm"),
+        (sampling, "--models sleepstudy --against --seeds 1", "sleepstudy | marginal"),
         (scale, "--cases gaussian-100k", "gaussian-100k | marginal"),
         (likelihood, "--cases cbpp_agq", "cbpp_agq | 9"),
         (features, "--cases sleepstudy", "stanglm predict"),
