@@ -13,7 +13,7 @@ from stanglm.model.labels import labelled
 from stanglm.model.model import Model
 from stanglm.model.parameters import Parameters
 from stanglm.model.priors import Priors
-from stanglm.notices import notify
+from stanglm.notices import notify, showing_bars
 from stanglm.parallel import single_threaded_blas
 from stanglm.programs.prior_draws import draw_from_priors
 from stanglm.programs.program import InaccurateError
@@ -49,7 +49,7 @@ def check_feasible(model: Model, priors: Priors, settings: SamplerSettings) -> N
 
 
 def sample(model: Model, priors: Priors, settings: SamplerSettings) -> Posterior:
-    with single_threaded_blas():
+    with single_threaded_blas(), showing_bars(None if settings.progress else False):
         if settings.draws_directly:
             random = generator(settings.seed, Stream.PRIOR)
             drawn = draw_from_priors(model, priors, settings.total_draws, random)
