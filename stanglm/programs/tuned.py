@@ -23,7 +23,7 @@ from stanglm.programs.tiny_groups import ATTENUATION
 from stanglm.seeds import Stream, generator
 
 _LOOSE_SD = 0.35
-#: In many dimensions, longer steps that are refused more often cost the least (Beskos and others, 2013).
+#: In many dimensions, longer steps that are refused more often cost the least.
 _MANY_SAMPLED = 2000
 #: A dense product costs this many times less for each entry than a sparse one.
 _DENSE_GAIN = 12
