@@ -12,12 +12,14 @@ data {
   vector[K] beta_prior_shift;
   vector[K] beta_normal_weight;
   vector[K] beta_student_power;
+  int beta_has_normal;
+  int beta_has_student;
 
   // theta: log SDs, of each column of group effects and then any residual; other own parameters; atanh of partial correlations
   int<lower=0> S;  // SDs
   int<lower=S> D;  // all of theta
-  vector[D] theta_centre;
-  matrix[D, D] theta_spread;
+  matrix[D, D] theta_mixing;  // gives standard normals theta's correlations
+  array[4] vector[D] theta_tails;  // and then its centre, its spread and the lengths of its tails
   matrix[K, D] beta_drift;  // how the centre of beta follows theta
   matrix[K, S] beta_variance_slope;
   vector[K] beta_variance_floor;
@@ -26,9 +28,11 @@ data {
   vector[S] sd_prior_shift;
   vector[S] sd_normal_weight;
   vector[S] sd_student_power;
+  int sd_has_normal;
+  int sd_has_student;
   vector[S] sd_power;  // the shape of a gamma prior, which includes the Jacobian of the log
   vector[S] sd_rate;
-  real<lower=0> is_pinned;  // 1 for empirical Bayes, where theta_spread is zero and theta_white is idle noise
+  int<lower=0, upper=1> is_pinned;  // for empirical Bayes, where theta has no spread and theta_white is idle noise
 
   // Columns of group effects, in correlated blocks. decov is a prior on each block's trace.
   int<lower=1> C;  // columns
@@ -56,7 +60,10 @@ data {
   // The grid
   int<lower=1> nodes;
   matrix[most_trials + 1, nodes] node_powers;  // each node times each count of successes, centred against overflow
-  matrix[most_trials + 1, nodes] node_weights;
+  row_vector[nodes] node_squares;
+  row_vector[nodes] node_widths;
+  real<lower=0> grid_sd;
+  real<lower=0> grid_growth;  // the power of the SD with which the nodes grow
 }
 transformed data {
   matrix[C, C] unit_matrix = identity_matrix(C);
@@ -71,39 +78,59 @@ parameters {
 }
 model {
   // The SDs and their priors
-  vector[D] theta = theta_centre + theta_spread * theta_white;
-  target += -0.5 * is_pinned * dot_self(theta_white);
+  vector[D] mixed = theta_mixing * theta_white;
+  vector[D] radius = sqrt(1 + square(mixed));
+  vector[D] stretch = theta_tails[3] .* mixed + theta_tails[4] .* radius;
+  vector[D] theta = theta_tails[1] + mixed .* (theta_tails[2] + stretch);
+  if (is_pinned) {
+    target += -0.5 * dot_self(theta_white);
+  } else {
+    target += sum(log(theta_tails[2] + 2 * stretch - theta_tails[4] ./ radius));
+  }
   vector[S] sds = exp(theta[1:S]);
   vector[S] variances = square(sds);
-  vector[S] sd_squares = square(sd_prior_map .* sds + sd_prior_shift);
-  target += -dot_product(sd_normal_weight, sd_squares) - dot_product(sd_student_power, log1p(sd_squares));
+  if (sd_has_normal) {
+    target += -dot_product(sd_normal_weight, square(sd_prior_map .* sds + sd_prior_shift));
+  }
+  if (sd_has_student) {
+    target += -dot_product(sd_student_power, log1p(square(sd_prior_map .* sds + sd_prior_shift)));
+  }
   target += dot_product(sd_power, theta[1:S]) - dot_product(sd_rate, sds);
 
   // The coefficients, which spread out as the SDs grow, and their priors
   vector[K] width = sqrt(beta_variance_floor + beta_variance_slope * variances);
   vector[K] beta = beta_centre + beta_drift * theta_white + beta_spread * (width .* beta_white);
   target += sum(log(width));
-  vector[K] beta_squares = square(beta_prior_map * beta + beta_prior_shift);
-  target += -dot_product(beta_normal_weight, beta_squares) - dot_product(beta_student_power, log1p(beta_squares));
+  if (beta_has_normal) {
+    target += -dot_product(beta_normal_weight, square(beta_prior_map * beta + beta_prior_shift));
+  }
+  if (beta_has_student) {
+    target += -dot_product(beta_student_power, log1p(square(beta_prior_map * beta + beta_prior_shift)));
+  }
 
   // Lambda, the Cholesky factor of the effects' covariance
-  matrix[C, C] atanh_partials;
-  for (j in 1:C) {
-    atanh_partials[:, j] = theta[correlation_at[j]];
-  }
-  matrix[C, C] partials = tanh(is_correlation .* atanh_partials);
-  matrix[C, C] log_unexplained = log1m(square(partials));
-  matrix[C, C] Lambda = diag_pre_multiply(sds[1:C], (partials + unit_matrix) .* exp(0.5 * (log_unexplained * earlier)));
+  matrix[C, C] Lambda;
+  if (T == C) {
+    Lambda = diag_pre_multiply(sds[1:C], unit_matrix);
+  } else {
+    matrix[C, C] atanh_partials;
+    for (j in 1:C) {
+      atanh_partials[:, j] = theta[correlation_at[j]];
+    }
+    matrix[C, C] partials = tanh(is_correlation .* atanh_partials);
+    matrix[C, C] log_unexplained = log1m(square(partials));
+    Lambda = diag_pre_multiply(sds[1:C], (partials + unit_matrix) .* exp(0.5 * (log_unexplained * earlier)));
 
-  // The LKJ and decov priors
-  vector[T] traces = block_columns * variances[1:C];
-  target += sum(lkj_power .* log_unexplained)
-            + dot_product(trace_power, log(traces)) - dot_product(trace_rate, sqrt(traces));
+    // The LKJ and decov priors
+    vector[T] traces = block_columns * variances[1:C];
+    target += sum(lkj_power .* log_unexplained)
+              + dot_product(trace_power, log(traces)) - dot_product(trace_rate, sqrt(traces));
+  }
 
   vector[N] eta = offsets + X * beta;
   vector[N] odds = exp(eta);
 
-  // With c = exp(sd * node), a group's likelihood is exp(y' eta) c^successes / prod(1 + odds * c).
+  // With c = exp(intercept), a group's likelihood is exp(y' eta) c^successes / prod(1 + odds * c).
   // That product is a polynomial in c, so no exp or log is needed for each row and node.
   matrix[G, most_trials + 1] polynomial = rep_matrix(one_hot_row_vector(most_trials + 1, 1), G);
   for (t in 1:most_trials) {
@@ -114,7 +141,9 @@ model {
   }
 
   // Each group's integral over the nodes for every count of successes, and then for its own
-  matrix[most_trials + 1, nodes] powers = exp(rep_matrix(sds[1], most_trials + 1, nodes) .* node_powers);
-  matrix[G, most_trials + 1] integrals = inv(polynomial * powers) * (node_weights .* powers)';
+  real node_scale = grid_sd * pow(sds[1] / grid_sd, grid_growth);
+  row_vector[nodes] density = node_widths .* exp(rep_row_vector(-0.5 * square(node_scale / sds[1]), nodes) .* node_squares);
+  matrix[most_trials + 1, nodes] powers = exp(rep_matrix(node_scale, most_trials + 1, nodes) .* node_powers);
+  matrix[G, most_trials + 1] integrals = inv(polynomial * powers) * diag_post_multiply(powers, density / sum(density))';
   target += dot_product(y, eta) + dot_product(copies, log(rows_dot_product(has_successes, integrals)));
 }

@@ -12,6 +12,8 @@ data {
   vector[K] beta_prior_shift;
   vector[K] beta_normal_weight;
   vector[K] beta_student_power;
+  int beta_has_normal;
+  int beta_has_student;
 
   int<lower=1> N;
   array[N] int<lower=0> y;
@@ -37,8 +39,12 @@ parameters {
 }
 model {
   vector[K] beta = beta_centre + beta_spread * beta_white;
-  vector[K] beta_squares = square(beta_prior_map * beta + beta_prior_shift);
-  target += -dot_product(beta_normal_weight, beta_squares) - dot_product(beta_student_power, log1p(beta_squares));
+  if (beta_has_normal) {
+    target += -dot_product(beta_normal_weight, square(beta_prior_map * beta + beta_prior_shift));
+  }
+  if (beta_has_student) {
+    target += -dot_product(beta_student_power, log1p(square(beta_prior_map * beta + beta_prior_shift)));
+  }
 
   // The likelihood of the data themselves
   if (is_weighted) {
