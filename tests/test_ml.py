@@ -5,7 +5,7 @@ from scipy import stats
 
 import stanglm
 from stanglm import StanglmError
-from stanglm.mle import nodes, precision
+from stanglm.mle import nodes
 from stanglm.mle.design import Design
 from stanglm.mle.gaussian import GaussianLikelihood
 from stanglm.mle.laplace import LaplaceLikelihood
@@ -82,7 +82,7 @@ def test_automatic_nodes_reach_the_converged_answer(name):
     ],
 )
 def test_gradients_are_exact(formula, options, likelihood, sparse_from, monkeypatch):
-    monkeypatch.setattr(precision, "_CELLS_WORTH_SPARSITY", sparse_from)
+    monkeypatch.setattr(information, "_CELLS_WORTH_SPARSITY", sparse_from)
     objective, random = Objective(likelihood(Design(model_of(formula, DATA, **options)))), np.random.default_rng(0)
     x = objective.start().x
     x = x + random.normal(0, 0.2, len(x))

@@ -83,7 +83,8 @@ class Information:
     @cached_property
     def between_nests(self) -> tuple[sparse.csr_array, sparse.csr_array]:
         """The part that couples the first nest with the others, and the part that couples those with each other."""
-        coupling, (first, *others) = sparse.csr_array(self.coupling), self.design.nests
+        first, *others = self.design.nests
+        coupling = sparse.csr_array(self.coupling[:, first.effects.stop :] if self.is_dense else self.coupling)
         among = coupling[first.effects.stop :].tocoo()
         rows, columns = np.searchsorted(
             [nest.effects.stop - first.effects.stop for nest in others], among.coords, "right"
