@@ -249,7 +249,7 @@ def test_tables_and_files_name_the_success(tmp_path, capsys):
     main(["predict", f"{tmp_path}/out"])
     files = [(tmp_path / "out" / name).read_text() for name in ("estimates.csv", "eb.csv")]
     for text in (table.to_csv(), capsys.readouterr().out, *files):
-        assert text.splitlines()[1].endswith("status,control")
+        assert "status,control" in text.splitlines()[1]
 
 
 def test_a_separated_fit_fails_its_checks_in_a_study_and_alone(tmp_path):

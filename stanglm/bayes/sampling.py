@@ -44,7 +44,8 @@ def check_feasible(model: Model, priors: Priors, settings: SamplerSettings) -> N
     per_draw = model.X.shape[1] + sum(len(g.columns) * (g.size + len(g.columns)) for g in model.groups) + 8
     per_draw += sum(block.size for block in model.blocks)
     advice = "Ask for fewer draws or chains; thin keeps their quality."
-    limit = limits.DRAW_CELLS if settings.prior_only or settings.strategy == "plain" else limits.TUNED_DRAW_CELLS
+    can_spill = per_draw > limits.MANY_EFFECTS and not settings.prior_only and settings.strategy != "plain"
+    limit = limits.SPILLED_DRAW_CELLS if can_spill else limits.DRAW_CELLS
     limits.check("numbers in the draws", per_draw * settings.total_draws, limit, advice)
 
 

@@ -17,8 +17,8 @@ DESIGN_CELLS = 500_000_000
 GRID_CELLS = 100_000_000
 CONTRASTS = 125_000
 DRAW_CELLS = 1_000_000_000
-#: A tuned program's effects can lie in a file.
-TUNED_DRAW_CELLS = 5_000_000_000
+#: Where the draws are nearly all of group effects, which a tuned program can keep in a file.
+SPILLED_DRAW_CELLS, MANY_EFFECTS = 5_000_000_000, 100_000
 
 
 def check(what: str, size: int, limit: int, advice: str = "") -> None:
