@@ -5,7 +5,7 @@ from scipy import stats
 
 import stanglm
 from stanglm import StanglmError
-from stanglm.mle import nodes
+from stanglm.mle import information, nodes
 from stanglm.mle.design import Design
 from stanglm.mle.gaussian import GaussianLikelihood
 from stanglm.mle.laplace import LaplaceLikelihood

@@ -22,7 +22,7 @@ SMALL = DATA[DATA.a < 12][:48]
 )
 def test_loo_agrees_with_real_refits(formula, family):
     fit = quick_fit(formula, SMALL, family=family, adapt_delta=0.9)
-    estimated, refitted = fit.loo(refit=False), fit.kfold(len(SMALL), workers=1)
+    estimated, refitted = fit.update(draws=5000).loo(refit=False), fit.kfold(len(SMALL), workers=1)
     assert estimated.unreliable == 0
     assert np.abs(estimated.pointwise.elpd - refitted.pointwise.elpd).max() < 0.1
     assert estimated.elpd == pytest.approx(refitted.elpd, abs=0.4)
