@@ -26,14 +26,14 @@ test-slow: $(READY)
 	touch $@
 
 .peers/r/.installed:
-	micromamba create --yes --quiet --prefix $(CURDIR)/.peers/r --channel conda-forge r-lme4 r-rstanarm r-glmmtmb r-ordinal r-lmertest r-emmeans r-pbkrtest r-jsonlite
+	micromamba create --yes --quiet --prefix $(CURDIR)/.peers/r --channel conda-forge r-lme4 r-glmmtmb r-ordinal r-lmertest r-emmeans r-pbkrtest r-jsonlite
 	touch $@
 
 .peers/brms/.installed:
-	micromamba create --yes --quiet --prefix $(CURDIR)/.peers/brms --channel conda-forge r-brms r-bh r-jsonlite
+	micromamba create --yes --quiet --prefix $(CURDIR)/.peers/brms --channel conda-forge r-brms r-rstanarm r-bh r-jsonlite
 	touch $@
 
-bench: $(READY) .peers/python/.installed .peers/r/.installed .peers/brms/.installed
+bench: $(READY) .peers/python/.installed .peers/brms/.installed
 	$(BIN)/python -m benchmarks.sampling $(ARGS)
 
 bench-ml: $(READY) .peers/python/.installed .peers/r/.installed

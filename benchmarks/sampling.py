@@ -45,7 +45,7 @@ def worker(tool, name):
         return ("brms", "brms_sampling.R", {"call": BRMS_CALLS[name]}) if tool == "brms" else None
     if tool == "bambi":
         return "python", "bambi_sampling.py", bambi_job(case)
-    return ("r", "rstanarm_sampling.R", {}) if tool == "rstanarm" and not case.options else None
+    return ("brms", "rstanarm_sampling.R", {}) if tool == "rstanarm" and not case.options else None
 
 
 def measure(tool, name, seeds, timeout):
@@ -68,7 +68,7 @@ def compared(name, runs):
     speed = [figure(rate(ours)), figure(median(run["seconds"] for run in ours))]
     rates = {tool: rate(each) for tool, each in runs.items()}
     others = ", ".join(
-        f"{tool} {figure(found) if found else 'did not converge' if runs[tool] else 'timed out'}"
+        f"{tool} {figure(found) if found else 'did not converge' if runs[tool] else 'gave no result'}"
         for tool, found in rates.items()
     )
     ratio = rate(ours) / max(filter(None, rates.values())) if any(rates.values()) else None
