@@ -164,8 +164,11 @@ class SurrogateProgram(TunedProgram):
         working = np.concatenate([self._working_loglik(theta[:, part], beta[:, part]) for part in parts])
         return working + polynomial(self._variables(theta, beta)) - exact
 
+    def _is_affordable(self, degree: int, nodes: Nodes, allowance: float = 1) -> bool:
+        return self._point_count(degree) * node_count(self.design, nodes) <= _MOST_WORK * allowance
+
     def _require_affordable(self, degree: int, nodes: Nodes, allowance: float = 1) -> None:
-        if self._point_count(degree) * node_count(self.design, nodes) > _MOST_WORK * allowance:
+        if not self._is_affordable(degree, nodes, allowance):
             raise InaccurateError("an accurate surrogate would take too long to fit")
 
     def _point_count(self, degree: int) -> int:
@@ -184,7 +187,9 @@ class SurrogateProgram(TunedProgram):
             white = np.hstack([white, new])
             polynomial = Polynomial.fitted(self._variables(*self._split(white)), np.transpose(gradients), degree)
             error = self._errors(polynomial, checked, exact).std()
-            if error < 0.7 * self.tolerance:
+            # Failing the check after sampling costs far more than one more degree does.
+            is_last = degree == 4 or not self._is_affordable(4, self.nodes)
+            if error < (0.7 if is_last else 0.35) * self.tolerance:
                 return polynomial
             if not error < 15 * self.tolerance:  # further than one more degree could mend
                 break
