@@ -7,7 +7,7 @@ from scipy import special
 
 from stanglm.arrays import Array
 from stanglm.notices import notify
-from stanglm.programs.program import CHECKED_DRAWS, InaccurateError, Program, log_density_tolerance
+from stanglm.programs.program import InaccurateError, Program, checked_draws, error_spread, log_density_tolerance
 from stanglm.programs.settings import SamplerSettings
 from stanglm.seeds import Stream, generator
 
@@ -17,11 +17,13 @@ _MOST_ERROR = 0.3
 
 def corrected(program: Program, values: Mapping[str, Array], settings: SamplerSettings) -> Mapping[str, Array]:
     """Raises `InaccurateError` if the draws are too far from the exact posterior to be mended."""
-    chosen, counts = _spanning(values["theta_white"][0] if "theta_white" in values else np.zeros(settings.total_draws))
+    chosen, counts = checked_draws(
+        values["theta_white"][0] if "theta_white" in values else np.zeros(settings.total_draws)
+    )
     errors = program.log_density_errors(_select(values, chosen), settings)
     if errors is None:
         return values
-    spread = np.sqrt(np.cov(errors, fweights=counts)) if np.isfinite(errors).all() else np.inf
+    spread = error_spread(errors, counts)
     if spread < log_density_tolerance(settings.total_draws):
         return values
     if spread < _MOST_ERROR:
@@ -36,12 +38,6 @@ def corrected(program: Program, values: Mapping[str, Array], settings: SamplerSe
 
 def _select(values: Mapping[str, Array], draws: Array) -> dict[str, Array]:
     return {name: each[:, draws] for name, each in values.items()}
-
-
-def _spanning(key: Array) -> tuple[Array, Array]:
-    """Draws that each stand for a stretch of ranks, and its length. The stretches shorten towards both ends."""
-    edges = np.unique(np.round(len(key) * np.sin(np.linspace(0, np.pi / 2, CHECKED_DRAWS + 1)) ** 2).astype(int))
-    return np.argsort(key, kind="stable")[(edges[:-1] + edges[1:]) // 2], np.diff(edges)
 
 
 def resampled(log_weights: Array, seed: int) -> Array:

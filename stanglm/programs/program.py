@@ -23,11 +23,21 @@ STATISTICS = ("lp", "accept_stat", "stepsize", "treedepth", "n_leapfrog", "diver
 INIT_RADIUS = 2.5
 FIRST_STEP_SIZE = 0.4
 #: At how many points an approximate log-density is compared with a more exact one.
-CHECKED_DRAWS = 24
+_CHECKED_DRAWS = 24
 
 
 class InaccurateError(EngineError):
     """An approximate log-density is too far from the exact one."""
+
+
+def checked_draws(key: Array) -> tuple[Array, Array]:
+    """Draws that each stand for a stretch of the key's ranks, and its length. Stretches shorten towards the ends."""
+    edges = np.unique(np.round(len(key) * np.sin(np.linspace(0, np.pi / 2, _CHECKED_DRAWS + 1)) ** 2).astype(int))
+    return np.argsort(key, kind="stable")[(edges[:-1] + edges[1:]) // 2], np.diff(edges)
+
+
+def error_spread(errors: Array, counts: Array) -> float:
+    return float(np.sqrt(np.cov(errors, fweights=counts))) if np.isfinite(errors).all() else np.inf
 
 
 def log_density_tolerance(draws: int) -> float:

@@ -18,7 +18,7 @@ from stanglm.programs.coordinates import Coordinates
 from stanglm.programs.nested_effects import draw_effects
 from stanglm.programs.pilot import Pilot
 from stanglm.programs.polynomial import Polynomial, monomial_count
-from stanglm.programs.program import CHECKED_DRAWS, InaccurateError, log_density_tolerance
+from stanglm.programs.program import InaccurateError, checked_draws, error_spread, log_density_tolerance
 from stanglm.programs.settings import SamplerSettings
 from stanglm.programs.tuned import TunedProgram
 from stanglm.programs.whitening import STRIDE
@@ -178,7 +178,9 @@ class SurrogateProgram(TunedProgram):
         """Of the lowest degree that is accurate at other points."""
         random = np.random.default_rng(0)
         sds = np.where(np.arange(self.size) < self.coordinates.size, 1 / STRIDE, 1)[:, None]
-        checked = sds * random.standard_normal((self.size, CHECKED_DRAWS))
+        likely = sds * random.standard_normal((self.size, 4000))
+        chosen, counts = checked_draws(likely[0])
+        checked = likely[:, chosen]
         exact, white, gradients = self._exact_logliks(checked), np.empty((self.size, 0)), []
         for degree in (3, 4):
             self._require_affordable(degree, self.nodes)
@@ -186,10 +188,10 @@ class SurrogateProgram(TunedProgram):
             gradients += self._at_each("Fitting a surrogate", self._remainder_gradient, new)
             white = np.hstack([white, new])
             polynomial = Polynomial.fitted(self._variables(*self._split(white)), np.transpose(gradients), degree)
-            error = self._errors(polynomial, checked, exact).std()
+            error = error_spread(self._errors(polynomial, checked, exact), counts)
             # Failing the check after sampling costs far more than one more degree does.
             is_last = degree == 4 or not self._is_affordable(4, self.nodes)
-            if error < (0.7 if is_last else 0.35) * self.tolerance:
+            if error < (1 if is_last else 0.35) * self.tolerance:
                 return polynomial
             if not error < 15 * self.tolerance:  # further than one more degree could mend
                 break
