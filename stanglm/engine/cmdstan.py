@@ -70,10 +70,6 @@ def run(
 def _sampler_arguments(settings: SamplerSettings, tuning: Tuning, learns_metric: bool) -> list[str]:
     # Stan's windows, shortened in proportion. If they overran the warm-up, the metric would never be adapted.
     first, window, last = (min(most, int(share * tuning.warmup)) for most, share in ((75, 0.15), (40, 0.2), (50, 0.25)))
-    if x := os.environ.get("SA"):
-        return f"method=sample num_samples={settings.draws * tuning.thin} thin={tuning.thin} {x}".replace(
-            "DELTA", str(tuning.adapt_delta)
-        ).split()
     return (
         f"method=sample num_samples={settings.draws * tuning.thin} num_warmup={tuning.warmup} thin={tuning.thin} "
         f"algorithm=hmc engine=nuts max_depth={tuning.max_treedepth} "
