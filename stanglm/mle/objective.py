@@ -15,7 +15,7 @@ Likelihood = GaussianLikelihood | LaplaceLikelihood
 
 TOLERANCE = 1e-9
 _SINGULAR_LOSS = 0.005
-_NEGLIGIBLE_LOSS = 1e-7
+NEGLIGIBLE_LOSS = 1e-7
 
 
 def root_pattern(design: Design, is_triangular: bool = True) -> Array:
@@ -107,6 +107,6 @@ class Objective:
                     x[places] = 0
                     loss = best - (there := self(x)).value
                     is_singular[k] |= loss < _SINGULAR_LOSS
-                    if loss < _NEGLIGIBLE_LOSS:
+                    if loss < NEGLIGIBLE_LOSS:
                         here = there
         return here, is_singular

@@ -21,7 +21,7 @@ from stanglm.model.model import Model
 
 #: The conditional variance of a row's effects past which they are too far from normal for Laplace's approximation.
 WIDE_EFFECTS = 0.3
-_LOGLIK_TOLERANCE = 0.002
+LOGLIK_TOLERANCE = 0.002
 _SHIFT_TOLERANCE = 0.004  # in standard errors
 
 
@@ -147,7 +147,7 @@ def _adding_nodes(design: Design, nodes: Nodes, at: Iterate, curvature: Array, r
     def agree(coarse: tuple[Objective, Iterate], fine: tuple[Objective, Iterate]) -> bool:
         change = fine[1].gradient - coarse[1].gradient
         squared_shift = change @ np.linalg.solve(curvature, change)
-        tolerance = _LOGLIK_TOLERANCE + fine[1].point.rounding
+        tolerance = LOGLIK_TOLERANCE + fine[1].point.rounding
         return abs(fine[1].value - coarse[1].value) < tolerance and squared_shift < _SHIFT_TOLERANCE**2
 
     # The first turn uses few nodes, to get near the estimate cheaply.
@@ -162,7 +162,7 @@ def _adding_nodes(design: Design, nodes: Nodes, at: Iterate, curvature: Array, r
         previous, value = nodes, at.value
         nodes, (objective, at), is_settled = add_nodes(design, nodes, evaluate, agree)
         at, curvature = objective.maximum(at, curvature)
-        if nodes == previous and abs(at.value - value) < _LOGLIK_TOLERANCE + at.point.rounding:
+        if nodes == previous and abs(at.value - value) < LOGLIK_TOLERANCE + at.point.rounding:
             break
     if not is_settled and LADDER[-1] not in nodes:
         reason = " and ".join(filter(None, [reason, "more nodes would take too long"]))

@@ -11,21 +11,19 @@ from stanglm.errors import StanglmError
 from stanglm.mle.design import Design
 from stanglm.mle.estimate import MLEstimate, estimate
 from stanglm.mle.nodes import LADDER, Nodes, add_nodes
-from stanglm.mle.objective import Objective, root_pattern
+from stanglm.mle.objective import NEGLIGIBLE_LOSS, Objective, root_pattern
 from stanglm.mle.optimise import Iterate
 from stanglm.mle.refit.climbing import Heights, Surfaces, climb, mean_curvature
 from stanglm.mle.refit.integrals import ManyIntegrals
 from stanglm.mle.refit.squares import ManySquares
 from stanglm.mle.restarts import highest_maximum
-from stanglm.mle.search import WIDE_EFFECTS, MLSettings, Optimum, likelihood_of, search
+from stanglm.mle.search import LOGLIK_TOLERANCE, WIDE_EFFECTS, MLSettings, Optimum, likelihood_of, search
 from stanglm.mle.separation import separated_directions, separated_within_groups
 from stanglm.model.model import Model
 from stanglm.model.parameters import Parameters
 from stanglm.parallel import single_threaded_blas, thread_map
 
 _CELLS_AT_ONCE = 250_000
-_NEGLIGIBLE_LOSS = 1e-7
-_NODES_AGREE = 0.002
 #: On a log or logit scale, past which a family's own parameter may be running off to a limit.
 _LONGEST_MOVE = 2
 
@@ -134,7 +132,7 @@ class Refitter:
                 if len(runs := np.flatnonzero((sizes > 0) & (sizes < 0.02 * unit))):
                     x = best.x[runs]
                     x[:, places] = 0
-                    best.take(there := surfaces(x, runs), runs, highest[runs] - there.value < _NEGLIGIBLE_LOSS)
+                    best.take(there := surfaces(x, runs), runs, highest[runs] - there.value < NEGLIGIBLE_LOSS)
 
     def _alone(self, model: Model) -> Parameters | None:
         try:
@@ -189,7 +187,7 @@ class Refitter:
 
 
 def _agree(coarse: tuple[Objective, Iterate], fine: tuple[Objective, Iterate]) -> bool:
-    return abs(coarse[1].value - fine[1].value) < _NODES_AGREE
+    return abs(coarse[1].value - fine[1].value) < LOGLIK_TOLERANCE
 
 
 def _add_nodes(surfaces: ManyIntegrals, best: Heights, curvature: Array) -> None:
@@ -198,7 +196,7 @@ def _add_nodes(surfaces: ManyIntegrals, best: Heights, curvature: Array) -> None
     for count in (count for count in LADDER if count > surfaces.nodes):
         surfaces.nodes = count
         finer = surfaces(best.x[runs], runs)
-        if not len(runs := runs[np.abs(finer.value - best.value[runs]) > _NODES_AGREE]):
+        if not len(runs := runs[np.abs(finer.value - best.value[runs]) > LOGLIK_TOLERANCE]):
             return
         best.take(climb(surfaces, best.x[runs], runs, curvature), runs, np.ones(len(runs), dtype=bool))
     best.is_doubtful[runs] = True
