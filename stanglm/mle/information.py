@@ -73,7 +73,7 @@ class Information:
 
     @cached_property
     def coupling(self) -> Any:
-        """The columns of the effects that are factorised densely."""
+        """The columns of the effects that cross the first nest, or all of them if no nest can be eliminated."""
         design = self.design
         columns = design.Z if self.is_dense else design.crossed_Z
         coupling = design.Z_by_effect @ weigh(self.weights, columns)

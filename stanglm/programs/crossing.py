@@ -1,6 +1,7 @@
 """What lets crossed nests be transported one at a time."""
 
 import numpy as np
+from scipy import sparse
 from scipy.sparse.linalg import LinearOperator, eigsh
 
 from stanglm.arrays import Array
@@ -11,13 +12,18 @@ _MOST_SOFT_DIRECTIONS = 24
 _SOFT_PRECISION = 0.6
 
 
+def _from_other_nests(with_first: sparse.csr_array, among_rest: sparse.csr_array, values: Array) -> Array:
+    """Times the symmetric matrix that has these blocks, and nothing within a nest."""
+    first, rest = np.vsplit(values, [with_first.shape[0]])
+    return np.vstack([with_first @ rest, with_first.T @ first + among_rest @ rest])
+
+
 def partial_totals(pilot: Pilot) -> Array:
     """Z'W [z, X] less what the other nests explain. With it, each nest alone has the pilot's conditional mean."""
     design, root = pilot.factor.design, pilot.factor.root
     with_first, among_rest = pilot.factor.information.between_nests
     effects = design.times(root, pilot.factor.solve(design.times(root.T, pilot.totals)))
-    first, rest = np.vsplit(effects, [with_first.shape[0]])
-    return pilot.totals - np.vstack([with_first @ rest, with_first.T @ first + among_rest @ rest])
+    return pilot.totals - _from_other_nests(with_first, among_rest, effects)
 
 
 def soft_directions(pilot: Pilot, integrates_first: bool) -> tuple[Array, Array]:
@@ -32,10 +38,7 @@ def soft_directions(pilot: Pilot, integrates_first: bool) -> tuple[Array, Array]
         white = white.reshape(size, -1)
         if integrates_first:
             return coupling.remaining(white)
-        first, rest = np.vsplit(white, [coupling.split])
-        return white + np.vstack(
-            [coupling.with_first @ rest, coupling.with_first.T @ first + coupling.among_rest @ rest]
-        )
+        return white + _from_other_nests(coupling.with_first, coupling.among_rest, white)
 
     if size <= 400:
         values, vectors = np.linalg.eigh(precision(np.eye(size)))
