@@ -12,6 +12,7 @@ LAYERS = [
     "parallel",
     "executors",
     "arrays",
+    "spilling",
     "reading",
     "model",
     "mle",

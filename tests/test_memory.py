@@ -6,7 +6,7 @@ import pytest
 
 import stanglm
 from benchmarks.cases import simulate
-from stanglm.programs import spilling
+from stanglm import spilling
 from tests.support import quick_fit
 
 FORMULA, DATA = "y ~ x + (1 | g)", simulate(6000, 3000, "gaussian")

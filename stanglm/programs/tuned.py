@@ -18,9 +18,9 @@ from stanglm.programs.pilot import Pilot
 from stanglm.programs.program import Program, render, response_data
 from stanglm.programs.rows import RowShape, likelihood_data
 from stanglm.programs.settings import SamplerSettings
-from stanglm.programs.spilling import room_for
 from stanglm.programs.tiny_groups import ATTENUATION
 from stanglm.seeds import Stream, generator
+from stanglm.spilling import room_for
 
 _LOOSE_SD = 0.35
 #: In many dimensions, longer steps that are refused more often cost the least.
