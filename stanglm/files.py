@@ -4,6 +4,9 @@ import hashlib
 import os
 import secrets
 import shutil
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from stanglm.errors import EngineError, StanglmError
@@ -12,18 +15,27 @@ StrPath = str | os.PathLike[str]
 _WINDOWS_IN_USE = (5, 32)  # the errors of replacing, and of moving, a file that Excel or Word has open
 
 
-def write_whole(target: StrPath, content: str | bytes | memoryview) -> None:
+def write_whole(target: StrPath, content: str | bytes) -> None:
+    with replacing(target) as scratch:
+        scratch.write_bytes(content.encode() if isinstance(content, str) else content)
+
+
+@contextmanager
+def replacing(target: StrPath) -> Iterator[Path]:
+    """Yields an empty file, which takes the target's place if the block succeeds."""
     path = Path(target).expanduser().resolve()
     if path.exists() and not path.is_file():
         raise StanglmError(f"Cannot write {target}: it is not a regular file.")
     scratch = path.with_name(f".stanglm-{secrets.token_hex(6)}.part")
     try:
-        with scratch.open("xb") as file:
-            if path.exists():
-                shutil.copymode(path, scratch)  # a private file stays private
-            file.write(content.encode() if isinstance(content, str) else content)
-            file.flush()
+        scratch.touch(exist_ok=False)
+        if path.exists():  # a private file stays private
+            scratch.chmod(path.stat().st_mode | stat.S_IWUSR | stat.S_IRUSR)
+        yield scratch
+        with scratch.open("r+b") as file:
             os.fsync(file.fileno())
+        if path.exists():
+            shutil.copymode(path, scratch)
         scratch.replace(path)
     except OSError as error:
         raise write_error(target, error) from error

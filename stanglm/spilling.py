@@ -12,7 +12,7 @@ from stanglm.errors import EngineError
 MOST_BYTES_IN_MEMORY = 2**31
 
 
-def room_for(shape: tuple[int, int]) -> Array:
+def room_for(shape: tuple[int, ...]) -> Array:
     """A large array is a nameless temporary file, of which the system keeps in memory only what there is room for."""
     size = 8 * math.prod(shape)
     if size <= MOST_BYTES_IN_MEMORY:

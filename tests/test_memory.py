@@ -12,9 +12,11 @@ from tests.support import quick_fit
 FORMULA, DATA = "y ~ x + (1 | g)", simulate(6000, 3000, "gaussian")
 
 
-def test_effects_on_disk_give_the_same_answers_a_block_at_a_time(monkeypatch):
+def test_effects_on_disk_give_the_same_answers_a_block_at_a_time(monkeypatch, tmp_path):
     def answers(fit):
-        return fit.ranef(), fit.predict(), stanglm.compare_eb(fit)
+        fit.save(tmp_path / "fit.nc")
+        loaded = stanglm.load(tmp_path / "fit.nc")
+        return fit.ranef(), fit.predict(), stanglm.compare_eb(fit), fit.coef(), loaded.ranef()
 
     expected = answers(quick_fit(FORMULA, DATA))
     monkeypatch.setattr(spilling, "MOST_BYTES_IN_MEMORY", 0)

@@ -1,6 +1,5 @@
 """A result as one NetCDF file, which ArviZ can open. It holds only numbers and JSON, so loading runs no code."""
 
-import io
 import json
 import sys
 import zlib
@@ -13,10 +12,11 @@ import numpy as np
 from stanglm.bayes.diagnostics import diagnose
 from stanglm.bayes.sampling import Posterior
 from stanglm.errors import StanglmError
-from stanglm.files import StrPath, write_whole
+from stanglm.files import StrPath, replacing
 from stanglm.fitting.results import BayesResult, MLResult, Result
 from stanglm.model.labels import labelled
 from stanglm.storage import schema
+from stanglm.storage.large_arrays import open_for_hdf5, read_effects, write_effects
 from stanglm.storage.packing import Packer, checksum, unpacked, verified
 from stanglm.storage.stored_model import model_state, stored_model
 from stanglm.storage.upgrades import upgraded
@@ -45,6 +45,7 @@ def _state(result: Result) -> dict[str, Any]:
 
 
 def save_result(result: Result, path: StrPath, about: dict[str, Any]) -> None:
+    import h5netcdf
     import xarray
 
     packer = Packer()
@@ -64,12 +65,22 @@ def save_result(result: Result, path: StrPath, about: dict[str, Any]) -> None:
         {name: (f"{name}_size", values) for name, values in arrays.items()}, attrs={"crc": zlib.crc32(text)}
     )
     tree.attrs[_VERSION_ATTRIBUTE] = FORMAT_VERSION
-    # HDF5 crashes when a write fails, so it writes to memory.
-    # Under a Dask client, xarray would ask the cluster for a lock on the buffer, and fail.
+    effects = {name: tree["posterior"][name].variable for name in _effect_names(tree)}
+    for name in effects:
+        del tree["posterior"][name]
+    # Under a Dask client, xarray would ask the cluster for a lock on the file, and fail.
     dask = sys.modules.get("dask")
-    with dask.config.set(scheduler="synchronous") if dask else nullcontext():
-        tree.to_netcdf(buffer := io.BytesIO(), engine="h5netcdf")
-    write_whole(path, buffer.getbuffer())
+    with replacing(path) as scratch, open_for_hdf5(scratch) as file:
+        with dask.config.set(scheduler="synchronous") if dask else nullcontext():
+            tree.to_netcdf(file, engine="h5netcdf")
+        with h5netcdf.File(file, "r+") as stored:
+            for name, values in effects.items():
+                write_effects(stored["posterior"], name, values)
+
+
+def _effect_names(tree: Any) -> list[str]:
+    names = tree["posterior"].data_vars if "posterior" in tree.children else ()
+    return [name for name in names if name.startswith("r_")]
 
 
 def load_result(path: StrPath) -> tuple[Result, dict[str, Any]]:
@@ -97,10 +108,9 @@ def _result(state: dict[str, Any], tree: Any) -> Result:
     if "estimate" in state:
         return MLResult(model, schema.ML_SETTINGS.read(state["options"]), schema.ESTIMATE.read(state["estimate"]))
     settings, tuning = schema.SAMPLER_SETTINGS.read(state["settings"]), schema.TUNING.read(state["tuning"])
-    variables = [values for name, values in tree["posterior"].data_vars.items() if name.startswith("r_")]
     effects = [
-        verified(np.ascontiguousarray(values.to_numpy().reshape(-1, *values.shape[2:]).T), crc)
-        for values, crc in zip(variables, state["parameters"]["effects"], strict=True)
+        verified(read_effects(tree["posterior"][name].variable), crc)
+        for name, crc in zip(_effect_names(tree), state["parameters"]["effects"], strict=True)
     ]
     parameters = schema.PARAMETERS.read(state["parameters"] | {"effects": effects})
     names = ARVIZ_STATISTICS.items() if "sample_stats" in tree.children else ()

@@ -14,6 +14,7 @@ from stanglm.mle.nest import rows_matrix
 from stanglm.model.labels import Labelled, label_frame, labelled
 from stanglm.model.model import Model
 from stanglm.model.parameters import Parameters
+from stanglm.spilling import room_for
 from stanglm.summaries.group_effects import group_effects
 
 
@@ -47,7 +48,8 @@ def group_coefficients(result: Result, interval: Interval) -> pd.DataFrame:
 def _with_fixed(model: Model, parameters: Parameters) -> list[Labelled]:
     fixed = dict(zip(model.fixed.names, parameters.beta))
     parts = labelled(model, parameters, "ran_vals")
-    return [replace(part, values=part.values + fixed.get(part.terms[0], 0)) for part in parts]
+    sums = [np.add(part.values, fixed.get(part.terms[0], 0), out=room_for(part.values.shape)) for part in parts]
+    return [replace(part, values=values) for part, values in zip(parts, sums)]
 
 
 def exponentiated(table: pd.DataFrame, model: Model) -> pd.DataFrame:
