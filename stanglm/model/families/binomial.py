@@ -66,8 +66,8 @@ def _binomial(link: Link, **facts: Any) -> Family:
     )
 
 
-def _bernoulli(binomial: Family, glm: str | None = None) -> Family:
-    stan = replace(binomial.stan, glm=glm or binomial.stan.glm)
+def _bernoulli(binomial: Family, **quicker: str) -> Family:
+    stan = replace(binomial.stan, **quicker)
     return replace(
         binomial,
         name="bernoulli",
@@ -79,6 +79,8 @@ def _bernoulli(binomial: Family, glm: str | None = None) -> Family:
     )
 
 
+#: With the odds taken against a row's more common outcome, they overflow only where the row is all but impossible.
+_MOSTLY = "round(y ./ trials)"
 _LOGIT = _binomial(
     LOGIT,
     # log1p takes twice as long as log, and a kernel needs none of the digits that it saves.
@@ -86,7 +88,7 @@ _LOGIT = _binomial(
     derivatives=logit_derivatives,
     stan=StanFamily(
         "binomial_logit_lpmf(y | trials, eta)",
-        kernel="y .* eta - trials .* log1p_exp(eta)",
+        kernel=f"(y - trials .* {_MOSTLY}) .* eta - trials .* log(exp((1 - 2 * {_MOSTLY}) .* eta) + 1)",
         log_zero="-trials .* log1p_exp(eta)",
         glm="binomial_logit_glm(trials, X, alpha, beta)",
     ),
@@ -116,5 +118,9 @@ _CLOGLOG = _binomial(
     ),
     ratio="hazard ratio",
 )
-add_family(_bernoulli(_LOGIT, "bernoulli_logit_glm(X, alpha, beta)"), _bernoulli(_PROBIT), _bernoulli(_CLOGLOG))
+add_family(
+    _bernoulli(_LOGIT, kernel="-log(exp((1 - 2 * y) .* eta) + 1)", glm="bernoulli_logit_glm(X, alpha, beta)"),
+    _bernoulli(_PROBIT, kernel="log(Phi((2 * y - 1) .* eta))"),
+    _bernoulli(_CLOGLOG),
+)
 add_family(_LOGIT, _PROBIT, _CLOGLOG)

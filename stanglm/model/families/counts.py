@@ -76,7 +76,7 @@ add_family(
         simulate=lambda random, eta, n, shape: random.poisson(np.minimum(random.gamma(shape, rate(eta) / shape), 1e18)),
         stan=StanFamily(
             "neg_binomial_2_log_lpmf(y | eta, shape)",
-            kernel="y .* eta - (y + shape) .* log(1 + exp(eta - log_shape))",
+            kernel="y .* eta - (y + shape) .* log(exp(eta - log_shape) + 1)",
             constant="lgamma(y + shape) - lgamma(shape) - y .* log_shape",
             log_zero="-shape .* log1p_exp(eta - log_shape)",
         ),

@@ -105,7 +105,7 @@ add_family(
         simulate=lambda random, eta, n, sigma, nu: eta + sigma * random.standard_t(nu, eta.shape),
         stan=StanFamily(
             "student_t_lpdf(y | nu, eta, sigma)",
-            kernel="-0.5 * (nu + 1) .* log(1 + square((y - eta) ./ sigma) ./ nu)",
+            kernel="-0.5 * (nu + 1) .* log(square((y - eta) ./ sigma) ./ nu + 1)",
             constant="lgamma(0.5 * (nu + 1)) - lgamma(0.5 * nu) - 0.5 * log_nu - log_sigma",
         ),
         prior_frame=_frame,

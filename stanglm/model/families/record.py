@@ -37,7 +37,8 @@ class StanFamily:
     #: One row's log-density.
     density: str
     #: The same for vectors, where log_NAME is a parameter's log. It is split as the Python functions are, and may
-    #: leave out whatever depends only on the data.
+    #: leave out whatever depends only on the data. Write log(x + 1): stanc turns log(1 + x) into log1p, which is not
+    #: vectorised.
     kernel: str | None = None
     constant: str | None = None
     #: The log-probability of a count of zero, for vectors.
