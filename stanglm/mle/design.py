@@ -63,7 +63,7 @@ class Design:
         weights = observations.weights
         if observations.scale is not None:
             weights = weights * (model.typical_scale / observations.scale) ** 2
-        self.X, to_centred = _orthonormal(model.X - model.centre, weights / self.row_count)
+        self.X, self.orthonormalising = _orthonormal(model.X - model.centre, weights / self.row_count)
         self.rank = int(self.X.any(axis=0).sum())
         y, origin, self.unit = to_linear(model.y) if to_linear else model.y, np.zeros(self.X.shape[1]), 1.0
         if to_linear and rescales:
@@ -73,7 +73,7 @@ class Design:
             self.y, self.offset = y, model.offset
         self.own = OwnParameters(model, self.family, self.y, self.unit)
         #: The model's coefficients are beta_origin + to_beta @ beta.
-        self.to_beta = model.uncentring(model.centre) @ to_centred * self.unit
+        self.to_beta = model.uncentring(model.centre) @ self.orthonormalising * self.unit
         self.beta_origin = self.to_beta @ origin / self.unit
         self.nests = self._nests()
         self.tiers = [tier for nest in self.nests for tier in nest.tiers]

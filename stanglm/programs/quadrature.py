@@ -12,8 +12,9 @@ from stanglm.programs.coordinates import Coordinates
 from stanglm.programs.pilot import Pilot
 from stanglm.programs.program import InaccurateError, log_density_tolerance
 from stanglm.programs.settings import SamplerSettings
+from stanglm.programs.subtotals import effects_data
 from stanglm.programs.tiny_groups import Grid, attenuation, batches, draw_intercepts, log_integrals
-from stanglm.programs.tuned import TunedProgram, rows_data
+from stanglm.programs.tuned import TunedProgram
 
 MOST_TRIALS = 12
 _LARGEST_EXPONENT = 600  # exp overflows at 709
@@ -72,7 +73,7 @@ class QuadratureProgram(TunedProgram):
     def _rows_data(self, examples: Array, successes: Array) -> dict[str, Any]:
         """One more row, of vanishing odds, pads the smaller groups."""
         design, padded = self.design, np.append(examples, examples[0])
-        return rows_data(design.row_values[padded, 1:], design.row_effects[padded, 1:] - self.inner.size) | {
+        return effects_data(design.row_values[padded, 1:], design.row_effects[padded, 1:] - self.inner.size) | {
             "N": len(self.X) + 1,
             "y": np.append(successes, 0),
             "X": np.pad(self.X, ((0, 1), (0, 0))),

@@ -47,10 +47,6 @@ class RowShape:
             *["zero"] * bool(self.family.zeros),
         ]
 
-    @property
-    def glm(self) -> str | None:
-        return None if self.keywords else self.family.stan.glm
-
     def needed(self, *expressions: str | None) -> list[str]:
         """The vectors of own parameters that these use."""
         return [
@@ -73,26 +69,41 @@ def stan_names(expression: str) -> str:
     return re.sub(r"\b(lower|upper)\b", r"\1_end", expression)
 
 
-def likelihood_data(design: Design) -> dict[str, Any]:
+def _merged_rows(design: Design, kinds: Array) -> tuple[Array, Array]:
+    """One of each set of identical rows, and the set's weight."""
+    model = design.model
+    if model.series:
+        return np.arange(model.nobs), model.observations.weights
+    columns = [model.X, design.offset, design.row_effects, design.row_values, design.y, design.trials, kinds]
+    rows, sets = distinct_rows(np.column_stack(columns))
+    # Neighbours often share a group, and adding to one gradient twice in a row stalls the processor.
+    order = np.argsort(np.arange(len(rows)) % (len(rows) // 8 + 1), kind="stable")
+    return rows[order], np.bincount(sets, model.observations.weights)[order]
+
+
+def likelihood_data(design: Design) -> tuple[Array, dict[str, Any]]:
+    """The rows of the design that Stan gets, and their data."""
     family, model, maps = design.family, design.model, design.own.row_maps
-    rows, weights = len(design.y), model.observations.weights
     is_main = (design.y > 0) | (family.zeros is None)
     y = design.y if family.support.is_discrete else np.where(is_main, design.y, design.y.max())
     used = words(family.stan.constant)
     features: list[Array] = [values[:, None] for name, values in (("y", y), ("trials", design.trials)) if name in used]
     features += [part for m in maps.values() for part in (m.matrix, m.offset[:, None]) if len(part) > 1]
-    examples, kinds = distinct_rows(np.hstack([np.zeros((rows, 1)), *features]))
-    data: dict[str, Any] = {"is_weighted": int(model.observations.is_weighted), "U": len(examples)}
-    for suffix, chosen in (("row", np.flatnonzero(is_main)), ("zero", np.flatnonzero(~is_main))):
-        parts = {"y": y[chosen], "trials": design.trials[chosen], "weight": weights[chosen], "kind": kinds[chosen] + 1}
+    examples, kinds = distinct_rows(np.hstack([np.zeros((model.nobs, 1)), *features]))
+    rows, weights = _merged_rows(design, kinds)
+    data: dict[str, Any] = {"U": len(examples), "y_kind": y[examples], "trials_kind": design.trials[examples]}
+    for suffix, places in (("row", np.flatnonzero(is_main[rows])), ("zero", np.flatnonzero(~is_main[rows]))):
+        chosen = rows[places]
+        parts = {"y": y[chosen], "trials": design.trials[chosen], "weight": weights[places], "kind": kinds[chosen] + 1}
         data |= {
-            f"{name}_{suffix}": values for name, values in (parts | {"N": len(chosen), "place": chosen + 1}).items()
+            f"{name}_{suffix}": values for name, values in (parts | {"N": len(chosen), "place": places + 1}).items()
         }
-        data[f"{suffix}s_of_kind"] = np.bincount(kinds[chosen], weights[chosen], len(examples)).astype(float)
-    data |= {"y_kind": y[examples], "trials_kind": design.trials[examples]}
+        data[f"{suffix}s_of_kind"] = np.bincount(kinds[chosen], weights[places], len(examples)).astype(float)
     for name, m in maps.items():
-        data[f"{name}_map"] = np.broadcast_to(m.matrix, (rows, design.own.size))[examples, design.own.is_relative :]
-        data[f"{name}_offset"] = np.broadcast_to(m.offset, rows)[examples]
+        data[f"{name}_map"] = np.broadcast_to(m.matrix, (model.nobs, design.own.size))[
+            examples, design.own.is_relative :
+        ]
+        data[f"{name}_offset"] = np.broadcast_to(m.offset, model.nobs)[examples]
     if model.series:
         steps, places = np.unique(model.series.steps, return_inverse=True)
         data |= {
@@ -102,4 +113,4 @@ def likelihood_data(design: Design) -> dict[str, Any]:
             "rows_of_gap": np.bincount(places) * 1.0,
         }
         data |= {"is_odd": steps % 2 * 1.0, "is_even": (steps % 2 == 0) * (steps > 0) * 1.0, "pairs": steps // 2 * 1.0}
-    return data
+    return rows, data

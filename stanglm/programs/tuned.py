@@ -18,6 +18,7 @@ from stanglm.programs.pilot import Pilot
 from stanglm.programs.program import Program, render, response_data
 from stanglm.programs.rows import RowShape, likelihood_data
 from stanglm.programs.settings import SamplerSettings
+from stanglm.programs.subtotals import predictor_data
 from stanglm.programs.tiny_groups import ATTENUATION
 from stanglm.seeds import Stream, generator
 from stanglm.spilling import room_for
@@ -41,18 +42,6 @@ def tuned_code(strategy: str, shape: RowShape, depths: Sequence[int]) -> str:
         tiers=bool(nests) or strategy == "quadrature",
         attenuation=ATTENUATION,
     )
-
-
-def rows_data(values: Array, effects: Array) -> dict[str, Any]:
-    """Z, as each row's values and the sampled effects that they multiply."""
-    is_intercept = (values == 1).all(axis=0)
-    return {
-        "intercepts": int(is_intercept.sum()),
-        "intercept_at": effects[:, is_intercept].T + 1,
-        "slopes": int((~is_intercept).sum()),
-        "slope_at": effects[:, ~is_intercept].T + 1,
-        "slope_value": values[:, ~is_intercept].T,
-    }
 
 
 def _coupling_data(coupling: sparse.csr_array) -> dict[str, Any]:
@@ -177,10 +166,9 @@ class TransportProgram(TunedProgram):
 
     def __init__(self, coordinates: Coordinates, pilot: Pilot) -> None:
         super().__init__(coordinates, pilot, first_sampled=0)
-        design = self.design
-        self.data |= response_data(design.family, design.y, design.trials) | likelihood_data(design)
-        self.data |= rows_data(design.row_values, design.row_effects)
-        self.data |= {"X": design.X, "offsets": design.offset, "has_offsets": int(design.offset.any())}
+        rows, rows_data = likelihood_data(self.design)
+        self.data |= rows_data | predictor_data(self.design, rows)
+        self.data |= response_data(self.design.family, self.design.y[rows], self.design.trials[rows])
 
     def _effects(self, root: Array, sigma: Array, beta: Array, white: Array, random: np.random.Generator) -> Array:
         return self._transport(range(len(self.nests)), root, sigma, self._residual_totals(beta) / sigma, white)
