@@ -36,7 +36,7 @@ class Coupling:
         self.with_first, self.among_rest = first.T.tocsr() @ with_first @ rest, rest.T.tocsr() @ among_rest @ rest
 
     def remaining(self, white: Array) -> Array:
-        """Times the precision of the other nests, once the first is integrated out: S of equation (23)."""
+        """Times the precision of the other nests, once the first is integrated out: S of equation (24)."""
         product = white - self.with_first.T @ (self.with_first @ white)
         return product + self.among_rest @ white if self.among_rest.nnz else product
 
@@ -93,7 +93,7 @@ class ProbedFactor(Factor):
 
     @cached_property
     def log_determinants(self) -> Array:
-        """By probe: equation (24)."""
+        """By probe: equation (25)."""
         logs, linear = self._probed[1].log_forms()
         trace = -(self.coupling.with_first.data**2).sum() - self.soft_trace
         exact = sum(factor.log_determinant for factor in self.coupling.factors) + self.soft_log_determinant + trace
@@ -109,7 +109,7 @@ class ProbedFactor(Factor):
 
     @cached_property
     def _excess(self) -> tuple[Array, Array]:
-        """Equation (25): U and V such that U V' estimates what the coupling adds to the nests' own inverses."""
+        """Equation (26): U and V such that U V' estimates what the coupling adds to the nests' own inverses."""
         coupling, (probes, solved) = self.coupling, self._probed
         alone = coupling.colouring[:, coupling.split :] @ np.hstack([self.soft, probes])
         left, right = (coupling.extended(np.hstack([self.soft_root, part])) for part in (solved.solution, probes))

@@ -100,7 +100,7 @@ def draw_effects(effects: Array, pilot: Pilot, roots: Array, coefficients: Array
 def _sweep(
     pilot: Pilot, rows: _Rows, root: Array, coefficients: Array, white: Array, random: np.random.Generator
 ) -> Array:
-    """Moves `white`, the noise of equation (22), one tier at a time, and gives the effects."""
+    """Moves `white`, the noise of equation (23), one tier at a time, and gives the effects."""
     (nest,) = rows.design.nests
     factor = NestFactor(nest, pilot.factor.information.cross_products[0], root)
     totals = pilot.totals[:, :1] - pilot.totals[:, 1:] @ coefficients

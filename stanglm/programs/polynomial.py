@@ -21,7 +21,7 @@ def _monomials(factor_at: Array, variables: Array) -> Array:
 
 @dataclass(frozen=True, eq=False)
 class Polynomial:
-    """Equation (27) of docs/mathematics.md. Variables and gradients are (variables, points)."""
+    """Equation (28) of docs/mathematics.md. Variables and gradients are (variables, points)."""
 
     #: (3, monomials): places among 1 and the variables.
     factor_at: Array

@@ -89,7 +89,7 @@ class SurrogateProgram(TunedProgram):
         return add_nodes(self.design, fewest_nodes(self.design), slopes, agree)[0]
 
     def _quadratic(self) -> tuple[Array, Array]:
-        """Equation (26): with it, the working model has the exact gradient in beta and the own parameters."""
+        """Equation (27): with it, the working model has the exact gradient in beta and the own parameters."""
         design, factor, likelihood = self.design, self.pilot.factor, self._likelihood(self.nodes)
         count, totals = design.X.shape[1], design.times(factor.root.T, self.totals)
 

@@ -149,7 +149,7 @@ class TunedProgram(Program):
         return self.totals[:, :1] - self.totals[:, 1:] @ beta
 
     def _transport(self, numbers: range, root: Array, scale: Array, totals: Array, white: Array) -> Array:
-        """Equation (22) of docs/mathematics.md, for the effects of these nests, whose rows `white` holds."""
+        """Equation (23) of docs/mathematics.md, for the effects of these nests, whose rows `white` holds."""
         effects, start = [white[:0]], 0
         for number in numbers:
             nest, own_root = self.nests[number], root[self.nests[number].columns, self.nests[number].columns]

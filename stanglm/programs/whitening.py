@@ -14,7 +14,7 @@ _TAIL_SHARE = 0.7
 
 
 def tail_terms(normal: Array) -> Array:
-    """Equation (28): theta is a sum of these, each times one of its `theta_tails`."""
+    """Equation (22): theta is a sum of these, each times one of its `theta_tails`."""
     radius = np.sqrt(1 + normal**2)
     return np.stack([np.ones(normal.shape), normal, normal**2, normal * radius])
 
