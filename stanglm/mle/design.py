@@ -79,6 +79,8 @@ class Design:
         self.tiers = [tier for nest in self.nests for tier in nest.tiers]
         self.width = sum(tier.width for tier in self.tiers)
         self.effect_count = sum(tier.width * tier.size for tier in self.tiers)
+        #: `probe_count` keeps its answer here.
+        self.probes: int | None = None
 
     @property
     def is_wide(self) -> bool:

@@ -2,7 +2,6 @@
 
 from functools import cached_property
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import numpy as np
 from scipy import sparse
@@ -22,15 +21,14 @@ FEW_CROSSED_EFFECTS = 1500
 _PROBES = (8, 512)
 #: The standard error that probes may leave in a log-likelihood.
 _LOGLIK_ERROR = 0.1
-_probe_counts: WeakKeyDictionary[Design, int] = WeakKeyDictionary()
 
 
 def probe_count(design: Design) -> int:
     """Zero where the exact factorisation serves. It follows from the design alone, so that a fit can be repeated."""
-    crossed = design.effect_count - design.nests[0].effects.stop if design.nests else 0
-    if crossed > FEW_CROSSED_EFFECTS and design not in _probe_counts:
-        _probe_counts[design] = _tried_probe_count(design, crossed)
-    return _probe_counts.get(design, 0)
+    if design.probes is None:
+        crossed = design.effect_count - design.nests[0].effects.stop if design.nests else 0
+        design.probes = _tried_probe_count(design, crossed) if crossed > FEW_CROSSED_EFFECTS else 0
+    return design.probes
 
 
 def _tried_probe_count(design: Design, crossed: int) -> int:
