@@ -3,9 +3,12 @@
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
+from typing import TypeVar
+
+Item = TypeVar("Item")
 
 _QUIET_SECONDS = 0.5
 _SECONDS_BETWEEN_LINES = 15.0
@@ -75,6 +78,13 @@ def progress_bar(description: str, total: int | None = None) -> Iterator[Callabl
 
     with bar, _repeating(lambda: advance(0), _QUIET_SECONDS):
         yield advance
+
+
+def with_progress(description: str, items: Iterable[Item], total: int) -> Iterator[Item]:
+    with progress_bar(description, total) as advance:
+        for item in items:
+            yield item
+            advance(1)
 
 
 @contextmanager

@@ -9,6 +9,8 @@ from typing import TypeVar
 
 from threadpoolctl import ThreadpoolController
 
+from stanglm.notices import with_progress
+
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
@@ -58,11 +60,14 @@ def as_finished(futures: Iterable[Future[Result]]) -> Iterator[Future[Result]]:
         yield from finished
 
 
-def thread_map(function: Callable[[Item], Result], items: Iterable[Item], cores: int | None = None) -> list[Result]:
-    """For blocks of NumPy work, which release the interpreter's lock."""
+def thread_map(
+    function: Callable[[Item], Result], items: Iterable[Item], cores: int | None = None, progress: str | None = None
+) -> list[Result]:
+    """For blocks of NumPy work, which release the interpreter's lock. `progress` names a bar."""
     items = list(items)
     with single_threaded_blas():
         if len(items) < 2:
             return [function(item) for item in items]
         with ThreadPoolExecutor(cores or usable_cores()) as pool:
-            return list(pool.map(function, items))
+            results = pool.map(function, items)
+            return list(with_progress(progress, results, len(items)) if progress else results)

@@ -9,6 +9,7 @@ import stanli
 
 from stanglm.cli import main
 from stanglm.notices import long_wait, progress_bar, showing_bars
+from stanglm.parallel import thread_map
 from tests.support import SLEEP, SLEEP_CSV, dataset, quick_fit
 
 DEADLINE = 120
@@ -100,3 +101,9 @@ def test_stanli_fits_in_threads_leave_standard_output_alone(monkeypatch):
     assert [*seen, sys.stdout] == [output] * 3
     assert not output.getvalue()
     assert first.draws().equals(second.draws())
+
+
+def test_work_in_blocks_shows_its_bar(no_delay, monkeypatch):
+    monkeypatch.setattr(sys, "stderr", stream := Terminal())
+    assert thread_map(lambda k: stream.is_written.wait(DEADLINE) * k, range(3), progress="Summarising") == [0, 1, 2]
+    assert "Summarising" in stream.getvalue()

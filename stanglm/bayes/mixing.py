@@ -17,7 +17,8 @@ MEASURES = ("mcse", "rhat", "ess_bulk", "ess_tail")
 
 def mixing(values: Array, chains: int) -> dict[str, Array]:
     """`values` is (parameters, draws of all chains). A parameter that never moves gets NaN."""
-    parts = thread_map(lambda rows: _measures(values[rows], chains), blocks_of(len(values), values.shape[1], 2**16))
+    blocks = blocks_of(len(values), values.shape[1], 2**16)
+    parts = thread_map(lambda rows: _measures(values[rows], chains), blocks, progress="Checking the chains")
     return dict(zip(MEASURES, np.hstack([np.empty((len(MEASURES), 0)), *parts])))
 
 

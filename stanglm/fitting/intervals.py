@@ -74,5 +74,5 @@ def summarise_draws(values: Array, interval: Interval) -> Columns:
         return np.vstack([estimates_of(ordered, interval), median, _NORMAL_MAD * deviation])
 
     names = [*ESTIMATE_COLUMNS, "median", "mad_sd"]
-    parts = thread_map(summarise, blocks_of(len(values), values.shape[1], 2**16))
+    parts = thread_map(summarise, blocks_of(len(values), values.shape[1], 2**16), progress="Summarising")
     return dict(zip(names, np.hstack([np.empty((len(names), 0)), *parts])))

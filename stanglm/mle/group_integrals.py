@@ -46,11 +46,8 @@ def group_log_integrals(
     count = min(max(_CELLS // (model.nobs * node_count(trial.design, nodes)), _FEWEST_DRAWS), parameters.count)
     draws = parameters.evenly_spaced(count)
     blocks = blocks_of(count, model.nobs * int(np.sqrt(node_count(trial.design, nodes))), 2**17)
-    return (
-        np.concatenate(thread_map(lambda block: stacked(draws[block]).log_integrals(nodes), blocks))
-        .reshape(count, -1)
-        .T
-    )
+    parts = thread_map(lambda block: stacked(draws[block]).log_integrals(nodes), blocks, progress="Integrating")
+    return np.concatenate(parts).reshape(count, -1).T
 
 
 def _agree(coarse: Array, fine: Array) -> bool:

@@ -78,9 +78,8 @@ class Predictor:
 
     def map(self, function: Callable[[slice], Any], count: int | None = None, least: int = 4) -> list[Any]:
         """Over blocks of all the rows, or of `count`, with at `least` so many in each."""
-        return thread_map(
-            function, blocks_of(len(self.rows.X) if count is None else count, self.parameters.count, 2**16, least)
-        )
+        blocks = blocks_of(len(self.rows.X) if count is None else count, self.parameters.count, 2**16, least)
+        return thread_map(function, blocks, progress="Predicting")
 
     def linear(self, block: Block) -> Array:
         eta = self.rows.X[block] @ self.parameters.beta

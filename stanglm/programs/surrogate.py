@@ -1,6 +1,6 @@
 """The surrogate strategy, whose gradient touches no rows. See "Many rows" in docs/mathematics.md."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,6 @@ from stanglm.mle.laplace import LaplaceLikelihood
 from stanglm.mle.nest import NestFactor
 from stanglm.mle.nodes import Nodes, add_nodes, fewest_nodes, finer_nodes, is_affordable
 from stanglm.mle.quadrature import QuadratureLikelihood, node_count
-from stanglm.notices import progress_bar
 from stanglm.parallel import thread_map
 from stanglm.programs.coordinates import Coordinates
 from stanglm.programs.nested_effects import draw_effects
@@ -138,15 +137,6 @@ class SurrogateProgram(TunedProgram):
         slopes = self._exact_slopes(self.nodes, theta, beta) - _slopes(self._working_loglik(theta, beta))
         return np.linalg.solve(_slopes(self._variables(theta, beta)).T, slopes)
 
-    def _at_each(self, description: str, function: Callable[[Array], Any], white: Array) -> list[Any]:
-        def counted(point: Array) -> Any:
-            value = function(point)
-            advance(1)
-            return value
-
-        with progress_bar(description, white.shape[1]) as advance:
-            return thread_map(counted, white.T, self.cores)
-
     def _exact_logliks(self, white: Array) -> Array:
         def loglik(point: Array) -> float:
             theta, beta = self._split(point[:, None])
@@ -156,7 +146,7 @@ class SurrogateProgram(TunedProgram):
             except (FloatingPointError, np.linalg.LinAlgError):
                 return np.nan  # which fails any check
 
-        return np.array(self._at_each("Checking the surrogate", loglik, white))
+        return np.array(thread_map(loglik, white.T, self.cores, "Checking the surrogate"))
 
     def _errors(self, polynomial: Polynomial, white: Array, exact: Array) -> Array:
         theta, beta = self._split(white)
@@ -185,7 +175,7 @@ class SurrogateProgram(TunedProgram):
         for degree in (3, 4):
             self._require_affordable(degree, self.nodes)
             new = 1.15 * sds * random.standard_normal((self.size, self._point_count(degree) - white.shape[1]))
-            gradients += self._at_each("Fitting a surrogate", self._remainder_gradient, new)
+            gradients += thread_map(self._remainder_gradient, new.T, self.cores, "Fitting a surrogate")
             white = np.hstack([white, new])
             polynomial = Polynomial.fitted(self._variables(*self._split(white)), np.transpose(gradients), degree)
             error = error_spread(self._errors(polynomial, checked, exact), counts)

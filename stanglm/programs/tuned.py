@@ -10,7 +10,6 @@ from scipy import sparse
 from stanglm.arrays import Array, blocks_of, slices
 from stanglm.mle.nest import Nest, NestFactor
 from stanglm.model.parameters import Parameters
-from stanglm.notices import progress_bar
 from stanglm.parallel import thread_map
 from stanglm.programs.coordinates import Coordinates
 from stanglm.programs.crossing import partial_totals, soft_directions
@@ -136,10 +135,9 @@ class TunedProgram(Program):
                 part += self.soft[0] @ (self.soft[1] @ part)
             random = generator(settings.seed, Stream.INTEGRATED_EFFECTS, draws.start)
             effects[:, draws] = self._effects(root[:, :, draws], sigma[draws], coefficients[:, draws], part, random)
-            advance(draws.stop - draws.start)
 
-        with progress_bar("Drawing the group effects", len(sigma)) as advance:
-            thread_map(fill, blocks_of(len(sigma), len(effects), cells=2**17, least=16), settings.cores)
+        blocks = blocks_of(len(sigma), len(effects), cells=2**17, least=16)
+        thread_map(fill, blocks, settings.cores, "Drawing the group effects")
 
     def _effects(self, root: Array, sigma: Array, beta: Array, white: Array, random: np.random.Generator) -> Array:
         """All effects, for a block of draws."""

@@ -9,6 +9,7 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from stanglm.arrays import Array, blocks_of
+from stanglm.notices import with_progress
 from stanglm.spilling import room_for
 
 _CHUNK_CELLS = 2**15
@@ -49,14 +50,15 @@ def write_effects(group: Any, name: str, effects: Any) -> None:
     chains, draws, levels, terms = values.shape
     chunk = blocks_of(levels, chains * draws * terms, _CHUNK_CELLS)[0].stop
     stored = group.create_variable(name, effects.dims, float, fillvalue=np.nan, chunks=(chains, draws, chunk, terms))
-    for block in blocks_of(levels, 1, chunk * _BLOCK_CELLS // _CHUNK_CELLS):
+    blocks = blocks_of(levels, 1, chunk * _BLOCK_CELLS // _CHUNK_CELLS)
+    for block in with_progress("Saving", blocks, len(blocks)):
         stored[:, :, block] = values[:, :, block]
 
 
 def read_effects(stored: Any) -> Array:
     """By term, level and draw."""
     chains, draws, levels, terms = stored.shape
-    effects = room_for((terms, levels, chains * draws))
-    for block in blocks_of(levels, chains * draws * terms, _BLOCK_CELLS):
+    effects, blocks = room_for((terms, levels, chains * draws)), blocks_of(levels, chains * draws * terms, _BLOCK_CELLS)
+    for block in with_progress("Loading", blocks, len(blocks)):
         effects[:, block] = stored[:, :, block].to_numpy().reshape(chains * draws, -1, terms).T
     return effects

@@ -43,7 +43,7 @@ def loo(result: BayesResult, group: str | None, refit: bool) -> Elpd:
             rows, log_likelihood = piece
             values[rows.ravel()] = score(log_likelihood(rows))
 
-        thread_map(fill, loo_pieces(model, predictor))
+        thread_map(fill, loo_pieces(model, predictor), progress="Leaving rows out")
     else:
         by_group = group_log_likelihood(model, predictor, position)
         values, count = score(by_group), by_group.shape[1]
