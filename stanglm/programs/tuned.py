@@ -11,6 +11,7 @@ from stanglm.arrays import Array, blocks_of, slices
 from stanglm.mle.nest import Nest, NestFactor
 from stanglm.model.parameters import Parameters
 from stanglm.parallel import thread_map
+from stanglm.programs.acceptance import acceptance_target
 from stanglm.programs.coordinates import Coordinates
 from stanglm.programs.crossing import partial_totals, soft_directions
 from stanglm.programs.pilot import Pilot
@@ -22,9 +23,6 @@ from stanglm.programs.tiny_groups import ATTENUATION
 from stanglm.seeds import Stream, generator
 from stanglm.spilling import room_for
 
-_LOOSE_SD = 0.35
-#: In many dimensions, longer steps that are refused more often cost the least.
-_MANY_SAMPLED = 2000
 #: A dense product costs this many times less for each entry than a sparse one.
 _DENSE_GAIN = 12
 
@@ -68,10 +66,7 @@ class TunedProgram(Program):
     def __init__(self, coordinates: Coordinates, pilot: Pilot, first_sampled: int) -> None:
         self.coordinates, self.pilot, self.design = coordinates, pilot, coordinates.design
         self.first_sampled = first_sampled
-        # Sampled effects make a funnel with any parameter that the data hardly pin down, where long steps diverge.
-        is_loose = np.linalg.norm(pilot.whitening.theta_spread, axis=1).max(initial=0) > _LOOSE_SD
-        sampled = self.design.effect_count - first_sampled
-        self.default_adapt_delta = 0.88 if is_loose and sampled else 0.68 if sampled > _MANY_SAMPLED else 0.78
+        self.default_adapt_delta = acceptance_target(pilot, first_sampled)
         self.nests, self.cross_products, self.totals = self._working_model()
         self.first_factorised = self.design.effect_count - len(self.totals)
         self.soft: tuple[Array, Array] | None = None
