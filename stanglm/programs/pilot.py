@@ -135,7 +135,7 @@ def _tails(posterior: _Posterior, mode: Iterate, covariances: Array, k: int) -> 
     to the left, and one of few groups to the right."""
     sd, coordinates = np.sqrt(covariances[k]), posterior.coordinates
     straight = np.array([mode.x[k], sd, 0, 0])
-    if sd < _NARROW or k >= coordinates.own.stop:
+    if sd < _NARROW:
         return straight
     is_own, scores = np.arange(len(mode.x)) == k, []
     for step in _TAIL_STEPS:
