@@ -132,12 +132,19 @@ model {
 
   // With c = exp(intercept), a group's likelihood is exp(y' eta) c^successes / prod(1 + odds * c).
   // That product is a polynomial in c, so no exp or log is needed for each row and node.
-  matrix[G, most_trials + 1] polynomial = rep_matrix(one_hot_row_vector(most_trials + 1, 1), G);
-  for (t in 1:most_trials) {
+  array[most_trials] vector[G] coefficients;  // of c, c^2 and so on
+  coefficients[1] = odds[trial_row[1]];
+  for (t in 2:most_trials) {
     vector[G] trial_odds = odds[trial_row[t]];
-    for (back in 0:t - 1) {
-      polynomial[:, t + 1 - back] += trial_odds .* polynomial[:, t - back];
+    coefficients[t] = trial_odds .* coefficients[t - 1];
+    for (back in 1:t - 2) {
+      coefficients[t - back] += trial_odds .* coefficients[t - back - 1];
     }
+    coefficients[1] += trial_odds;
+  }
+  matrix[G, most_trials + 1] polynomial = rep_matrix(1, G, most_trials + 1);
+  for (t in 1:most_trials) {
+    polynomial[:, t + 1] .*= coefficients[t];  // assigning it would undo the struct of arrays
   }
 
   // Each group's integral over the nodes for every count of successes, and then for its own

@@ -69,21 +69,29 @@ data {
   matrix[E, K] ZWX;
   int<lower=1, upper=E> M;  // the last M effects are sampled
 
+  // Distinct rows
   int<lower=1> N;
-  array[N] int<lower=0> y;
-  array[N] int<lower=1> trials;
-  matrix[N, K] X;
+  int<lower=0> B;  // columns of X that no subtotal covers
+  matrix[N, B] X;
+  matrix[B, K] X_map;
   vector[N] offsets;
   int<lower=0, upper=1> has_offsets;
-  // Z, column by column: the effect that each row takes, and for slopes what multiplies it
-  int<lower=0> intercepts;
+  int<lower=0> intercepts;  // Z, column by column: the effect that each takes, and for slopes what multiplies it
   array[intercepts, N] int intercept_at;
   int<lower=0> slopes;
   array[slopes, N] int slope_at;
   array[slopes] vector[N] slope_value;
 
+  // Patterns of some columns that many rows share. Each has a subtotal, which its rows take as an intercept.
+  int<lower=0> P;
+  matrix[P, K] pattern_X;
+  int<lower=0> pattern_intercepts;  // Z, column by column: the effect that each takes, and for slopes what multiplies it
+  array[pattern_intercepts, P] int pattern_intercept_at;
+  int<lower=0> pattern_slopes;
+  array[pattern_slopes, P] int pattern_slope_at;
+  array[pattern_slopes] vector[P] pattern_slope_value;
+
   // Kinds of row, which share their own parameters
-  int<lower=0, upper=1> is_weighted;
   int<lower=1> U;
   vector[U] y_kind;
   vector[U] trials_kind;
@@ -161,7 +169,7 @@ model {
   // Z'W (z - X beta): what is left for the group effects to explain
   matrix[C, C] root = Lambda;
   vector[E] residual_totals = ZWz - ZWX * beta;
-  vector[M] b;  // the sampled effects
+  vector[M + P] b;  // the effects, and then the subtotals
 
   // Factor 1: every group's Cholesky factor of I + Lambda' H Lambda at once, its diagonal inverted.
   // The last row is the right-hand side, solved on the way.
@@ -259,22 +267,35 @@ model {
   target += -0.5 * dot_self(to_vector(u1));  // their prior
   b[pos1 - (E - M) + 1:pos1 - (E - M) + J1 * q1] = to_vector(u1 * Lambda[col1 + 1:col1 + q1, col1 + 1:col1 + q1]');
 
-  // The likelihood of the data themselves
-  vector[N] alpha = rep_vector(0, N);
-  for (c in 1:intercepts) {
-    alpha += b[intercept_at[c]];
+  // The linear predictor
+  if (P > 0) {
+    vector[P] subtotals = pattern_X * beta;
+    for (c in 1:pattern_intercepts) {
+      subtotals += b[pattern_intercept_at[c]];
+    }
+    for (c in 1:pattern_slopes) {
+      subtotals += pattern_slope_value[c] .* b[pattern_slope_at[c]];
+    }
+    b[M + 1:M + P] = subtotals;
+  }
+  int starts_from_X = B > 0 || intercepts == 0;
+  vector[N] eta;
+  if (starts_from_X) {
+    eta = X * (X_map * beta);
+  } else {
+    eta = b[intercept_at[1]];
+  }
+  for (c in 2 - starts_from_X:intercepts) {
+    eta += b[intercept_at[c]];
   }
   for (c in 1:slopes) {
-    alpha += slope_value[c] .* b[slope_at[c]];
+    eta += slope_value[c] .* b[slope_at[c]];
   }
   if (has_offsets) {
-    alpha += offsets;
+    eta += offsets;
   }
-  if (is_weighted) {
-    vector[N] eta = X * beta + alpha;
-    vector[N_row] eta_row = eta;
-    target += dot_product(weight_row, y_row .* eta_row - trials_row .* log1p_exp(eta_row));
-  } else {
-    y ~ bernoulli_logit_glm(X, alpha, beta);
-  }
+
+  // The likelihood of the data themselves
+  vector[N_row] eta_row = eta;
+  target += dot_product(weight_row, -log(exp((1 - 2 * y_row) .* eta_row) + 1));
 }

@@ -15,14 +15,15 @@ data {
   int beta_has_normal;
   int beta_has_student;
 
+  // Distinct rows
   int<lower=1> N;
-  array[N] int<lower=0> y;
-  array[N] int<lower=1> trials;
-  matrix[N, K] X;
+  int<lower=0> B;  // columns of X that no subtotal covers
+  matrix[N, B] X;
+  matrix[B, K] X_map;
   vector[N] offsets;
+  int<lower=0, upper=1> has_offsets;
 
   // Kinds of row, which share their own parameters
-  int<lower=0, upper=1> is_weighted;
   int<lower=1> U;
   vector[U] y_kind;
   vector[U] trials_kind;
@@ -46,12 +47,13 @@ model {
     target += -dot_product(beta_student_power, log1p(square(beta_prior_map * beta + beta_prior_shift)));
   }
 
-  // The likelihood of the data themselves
-  if (is_weighted) {
-    vector[N] eta = X * beta + offsets;
-    vector[N_row] eta_row = eta;
-    target += dot_product(weight_row, y_row .* eta_row - trials_row .* log1p_exp(eta_row));
-  } else {
-    y ~ bernoulli_logit_glm(X, offsets, beta);
+  // The linear predictor
+  vector[N] eta = X * (X_map * beta);
+  if (has_offsets) {
+    eta += offsets;
   }
+
+  // The likelihood of the data themselves
+  vector[N_row] eta_row = eta;
+  target += dot_product(weight_row, -log(exp((1 - 2 * y_row) .* eta_row) + 1));
 }
