@@ -18,7 +18,7 @@ from stanglm.mle.information import Information
 from stanglm.mle.laplace import LaplaceLikelihood
 from stanglm.mle.optimise import Iterate, curvature_at, maximise, positive_definite
 from stanglm.mle.precision import Factor
-from stanglm.mle.quadrature import QuadratureLikelihood
+from stanglm.mle.quadrature import Conditional, QuadratureLikelihood
 from stanglm.mle.start import starting_beta, starting_sds
 from stanglm.mle.value import LikelihoodValue
 from stanglm.programs.coordinates import Coordinates
@@ -27,6 +27,7 @@ from stanglm.programs.whitening import STRIDE, Whitening, WideWhitening, fitted_
 _COMPLEX_STEP = 1e-30
 _NARROW = 0.15  # an entry of theta with a smaller posterior SD is close enough to normal
 _TAIL_STEPS = np.array([-3.5, -1.5, 1.2, 2.8])
+_DISCOUNT_POWER = 1.3
 _LARGEST_THETA = 60  # beyond it, a log SD has run off
 
 
@@ -81,7 +82,9 @@ class _Posterior:
         return positive_definite(curvature_at(self, here, self.beta_precision(here.point), steps))
 
 
-def fit_pilot(coordinates: Coordinates, likelihood: GaussianLikelihood | LaplaceLikelihood) -> Pilot:
+def fit_pilot(
+    coordinates: Coordinates, likelihood: GaussianLikelihood | LaplaceLikelihood, is_for_transport: bool
+) -> Pilot:
     design, size, posterior = coordinates.design, coordinates.size, _Posterior(coordinates, likelihood)
     theta = np.append(np.log(starting_sds(design)), np.zeros(size - design.width))
     here = posterior(np.append(theta, starting_beta(design)))
@@ -90,7 +93,7 @@ def fit_pilot(coordinates: Coordinates, likelihood: GaussianLikelihood | Laplace
     is_finite = all(np.isfinite(part).all() for part in whitening.data().values())
     if not is_finite or np.abs(mode.x[:size]).max(initial=0) > _LARGEST_THETA:
         raise FloatingPointError("the posterior has no mode")
-    return Pilot(whitening, *_working_model(design, likelihood, mode.point))
+    return Pilot(whitening, *_working_model(design, likelihood, mode.point, is_for_transport))
 
 
 def pinned_pilot(coordinates: Coordinates, root: Array, own: Array) -> Pilot:
@@ -133,7 +136,7 @@ def _whitening(posterior: _Posterior, mode: Iterate) -> Whitening:
 def _tails(posterior: _Posterior, mode: Iterate, covariances: Array, k: int) -> Array:
     """The coefficients of `tail_terms` that make one entry of theta close to normal. An SD near zero has a long tail
     to the left, and one of few groups to the right."""
-    sd, coordinates = np.sqrt(covariances[k]), posterior.coordinates
+    sd = np.sqrt(covariances[k])
     straight = np.array([mode.x[k], sd, 0, 0])
     if sd < _NARROW:
         return straight
@@ -186,7 +189,9 @@ def _beta_widths(posterior: _Posterior, mode: Iterate) -> tuple[Array, Array, Ar
     return np.linalg.inv(precision).T @ axes, 1 - shares.sum(axis=1), shares / np.exp(2 * theta[:count])
 
 
-def _working_model(design: Design, likelihood: Any, point: LikelihoodValue) -> tuple[Factor, Array]:
+def _working_model(
+    design: Design, likelihood: Any, point: LikelihoodValue, is_for_transport: bool = False
+) -> tuple[Factor, Array]:
     if isinstance(likelihood, GaussianLikelihood):
         return point.factor, likelihood.products(point.own).totals
     modes = likelihood.modes(point.root, point.own, point.beta)
@@ -196,6 +201,8 @@ def _working_model(design: Design, likelihood: Any, point: LikelihoodValue) -> t
         conditional = likelihood.conditional(modes)
         scores, weights = (likelihood.derivative_moments(conditional, order)[:, 0] for order in (0, 1))
         eta = eta + design.Z @ design.times(point.root, likelihood.effect_moments(conditional)[:, 0] - modes.u)
+        if is_for_transport and design.family.is_log_concave:
+            weights = _discounted(weights, likelihood, conditional)
         information = Information(design, weights)
     factor, by_own = (
         information.positive.factor(point.root),
@@ -204,3 +211,11 @@ def _working_model(design: Design, likelihood: Any, point: LikelihoodValue) -> t
     weights = factor.information.weights
     columns = [weights * (eta - design.offset) + scores - by_own @ point.own, weights[:, None] * design.X, -by_own]
     return factor, design.Zt @ np.column_stack(columns)
+
+
+def _discounted(weights: Array, likelihood: QuadratureLikelihood, conditional: Conditional) -> Array:
+    """See "Effects" in docs/mathematics.md."""
+    squares = likelihood.row_moments(
+        conditional, lambda rows, eta: conditional.rows.in_columns(rows).derivatives(eta)[1] ** 2
+    )[:, 0]
+    return weights * np.divide(weights**2, squares, out=np.ones(len(weights)), where=squares > 0) ** _DISCOUNT_POWER

@@ -23,7 +23,8 @@ from stanglm.programs.tuned import MarginalProgram, TransportProgram
 
 _FEWEST_TINY_GROUPS = 30
 _MANY_ROWS = 4000
-_SMALL_GROUP = 20
+#: Trials for each effect.
+_SMALL_GROUP, _TINY_GROUP = 20, 8
 _MOST_PILOT_NODES = 100
 
 
@@ -51,7 +52,7 @@ def choose_program(model: Model, priors: Priors, settings: SamplerSettings) -> P
 
 
 def _program(strategy: str, coordinates: Coordinates, settings: SamplerSettings) -> Program:
-    pilot = fit_pilot(coordinates, _pilot_likelihood(coordinates.design, strategy))
+    pilot = fit_pilot(coordinates, _pilot_likelihood(coordinates.design, strategy), strategy == "transport")
     if strategy == "quadrature":
         return quadrature.QuadratureProgram(coordinates, pilot, settings.total_draws)
     if strategy == "surrogate":
@@ -80,9 +81,11 @@ def _strategies(design: Design, asked: str) -> list[str]:
 
 def _pilot_likelihood(design: Design, strategy: str) -> GaussianLikelihood | LaplaceLikelihood:
     """Laplace's approximation misplaces the SD of small groups, so there the pilot takes a few nodes."""
-    inner = design.tiers[0] if len(design.nests) == 1 else None
-    if inner and not design.family.to_linear and design.model.counts.sum() < _SMALL_GROUP * inner.size * inner.width:
-        innermost = 11 if strategy != "transport" and inner.width == 1 else 5 if inner.width == 1 else 3
+    inner, total = design.tiers[0] if len(design.nests) == 1 else None, design.model.counts.sum()
+    if inner and not design.family.to_linear and total < _SMALL_GROUP * inner.size * inner.width:
+        are_tiny_and_binary = design.family.support.has_successes and total < _TINY_GROUP * inner.size * inner.width
+        by_width = {1: 11, 2: 7} if are_tiny_and_binary else {1: 5 if strategy == "transport" else 11}
+        innermost = by_width.get(inner.width, 3)
         for outer in (3, 1):
             nodes = [innermost] + [outer] * (len(design.tiers) - 1)
             if node_count(design, nodes) <= _MOST_PILOT_NODES:
