@@ -107,6 +107,19 @@ def test_a_coarse_grid_is_mended_by_weights_and_a_hopeless_one_is_replaced(
     assert_same_posterior(mothers, mended, ("fixed", "ran_pars"))
 
 
+def test_tiny_probit_groups_mix_well():
+    fit = quick_fit(GU1, dataset("guImmun")[:600], link="probit")
+    assert fit.strategy == "transport"
+    assert fit.diagnostics().table.ess_bulk.min() > 1000
+
+
+@pytest.mark.parametrize("seed", [3, 5])
+def test_a_parameter_that_levels_off_brings_no_divergences(seed):
+    formula = "cbind(incidence, size - incidence) ~ factor(period) + (1 | herd)"
+    fit = quick_fit(formula, dataset("cbpp"), family="beta_binomial", seed=seed)
+    assert (fit.reruns, fit.diagnostics().divergences) == ((), 0)
+
+
 def test_resampling_follows_the_weights_within_each_chain():
     draws = np.random.default_rng(0).standard_normal((4, 20_000))
     chosen = resampled(0.3 * draws, seed=1)

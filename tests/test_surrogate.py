@@ -25,6 +25,7 @@ CASES = {
     "few groups": ("y ~ x + offset(x / 9) + (1 | top)", BINARY.assign(top=BINARY.top % 6), {"link": "probit"}),
     "no groups": ("y ~ x + arm", BINARY, {}),
     "negative_binomial": of_family("negative_binomial"),
+    "no overdispersion": ("y ~ x + (1 | g)", simulate(4000, 100, "poisson", seed=6), {"family": "negative_binomial"}),
     "ordinal": of_family("ordinal"),
     "dispersion": of_family("gaussian", dispersion="~ arm"),
 }

@@ -35,6 +35,13 @@ class OwnParameters:
         self.places = dict(zip((block.name for block in self.blocks), slices([block.size for block in self.blocks])))
         self.size = sum(block.size for block in self.blocks)
         self.is_gap = np.concatenate([np.zeros(0, dtype=bool), *(block.is_gap for block in self.blocks)])
+        names = [own.name for own in family.own if own.at_infinity]
+        #: The places of parameters whose likelihood is level at infinity, and the free values at which they are 1.
+        self.may_level_off = {
+            self.places[block.name].start: -float(block.origin[0] / block.basis[0, 0])
+            for block in self.blocks
+            if block.is_single and block.name in names
+        }
         #: Whether `own` begins with log sigma, and Lambda is relative to sigma.
         self.is_relative = family.is_least_squares and "sigma" in self.places
         self.weights = model.observations.weights if model.observations.is_weighted else None

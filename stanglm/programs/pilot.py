@@ -39,6 +39,13 @@ class Pilot:
     factor: Factor
     totals: Array
 
+    @property
+    def levelling(self) -> list[int]:
+        """The own parameters whose posterior reaches where the likelihood levels off, as for a large shape."""
+        design = self.factor.design
+        sds = np.linalg.norm(self.whitening.theta_spread[design.width :], axis=1)
+        return [place for place in design.own.may_level_off if sds[place] > _NARROW]
+
     @cached_property
     def modes(self) -> Array:
         """Of u, under the working model."""
@@ -93,7 +100,12 @@ def fit_pilot(
     is_finite = all(np.isfinite(part).all() for part in whitening.data().values())
     if not is_finite or np.abs(mode.x[:size]).max(initial=0) > _LARGEST_THETA:
         raise FloatingPointError("the posterior has no mode")
-    return Pilot(whitening, *_working_model(design, likelihood, mode.point, is_for_transport))
+    pilot = Pilot(whitening, *_working_model(design, likelihood, mode.point, is_for_transport))
+    for place in pilot.levelling:  # along which a straight line would move the effects ever further
+        column = pilot.totals[:, 1 + design.X.shape[1] + place]
+        pilot.totals[:, 0] -= column * mode.point.own[place]
+        column[:] = 0
+    return pilot
 
 
 def pinned_pilot(coordinates: Coordinates, root: Array, own: Array) -> Pilot:

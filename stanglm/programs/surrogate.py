@@ -102,7 +102,8 @@ class SurrogateProgram(TunedProgram):
         for k in range(count, len(here)):
             moved = gradient(self.centre[:, 0] + 1e-4 * (np.arange(len(here)) == k))
             curvature[k] = curvature[:, k] = (here - moved) / 1e-4 + explained[:, k + 1]
-        return here + explained @ np.append(1, -self.centre), curvature
+        is_kept = ~np.isin(np.arange(len(here)) - count, self.pilot.levelling)
+        return (here + explained @ np.append(1, -self.centre)) * is_kept, curvature * np.outer(is_kept, is_kept)
 
     def _working_loglik(self, theta: Array, beta: Array) -> Array:
         coefficients = self._coefficients(theta, beta)
@@ -120,6 +121,8 @@ class SurrogateProgram(TunedProgram):
         centre = whitening.theta_centre
         slope, anchor = np.ones(len(centre)), np.zeros(len(centre))
         slope[self.coordinates.own], anchor[self.coordinates.own] = 0.01, centre[self.coordinates.own]
+        for place in self.pilot.levelling:  # which enter as 1 / (1 + value)
+            slope[width + place], anchor[width + place] = 0.5, self.design.own.may_level_off[place]
         left = np.concatenate([[], *(each.mean(axis=0).diagonal() for each in self.pilot.factor.variances())])
         anchor[:width] = centre[:width] + special.logit(np.clip(left, 0.002, 0.98)) / 2
         to_white = np.linalg.inv(whitening.theta_spread) * np.cosh(slope * (centre - anchor)) ** 2 / slope
