@@ -1,7 +1,7 @@
 """The benchmarks' models and data."""
 
 import json
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
@@ -140,7 +140,7 @@ def experiment(family):
     effects = sum(random.normal(0, [0.7, 0.3, 0.2, 0.1], (48, 4))[codes] for codes in (subject, item))
     eta = (np.column_stack([a * 0 + 1, a, b, a * b]) * (effects + np.array([1, 0.5, 0.2, 0.2]))).sum(axis=1)
     y = eta + random.normal(size=len(a)) if family == "gaussian" else random.binomial(1, special.expit(eta))
-    return pd.DataFrame({"subject": subject, "item": item, "a": a, "b": b, "y": y})
+    return pd.DataFrame({"subject": subject, "item": item, "a": a, "c": b, "y": y})  # rstanarm reserves b
 
 
 FACTORS = {"state": 50, "age": 6, "education": 5, "ethnicity": 4, "income": 7, "religion": 6, "work": 5, "home": 8}
@@ -163,6 +163,8 @@ SUITE = {
     "guImmun-2": Case.of_lme4("gu1_laplace"),
     "guImmun-3": Case.of_lme4("gu4_laplace"),
     "toenail": Case.of_lme4("toenail_agq"),
+    "guImmun-probit": replace(Case.of_lme4("gu1_laplace"), options={"link": "probit"}),
+    "toenail-slopes": replace(Case.of_lme4("toenail_agq"), formula="outcome ~ treatment * time + (time | patientID)"),
     "Chem97": Case.of_lme4("chem97"),
     "sim-crossed": simulated("(1 | g) + (1 | c)", 2000, 120, "gaussian", crossed=25, seed=11),
     "sim-counts": simulated("(1 | g) + (1 | top)", 1200, 150, "poisson", outer=25, seed=12),
@@ -171,7 +173,7 @@ SUITE = {
     "Penicillin": Case.of_lme4("penicillin_crossed"),
     "sim-large-sds": Case("y ~ momEd + husEd + ethn + rural + pcInd81 + (1 | mom) + (1 | comm)", "bernoulli", prenatal),
     "sim-sparse-crossed": Case("y ~ x * w + (1 | a) + (1 | b)", "bernoulli", sparse_crossed),
-    "sim-maximal": Case("y ~ a * b + (a * b | subject) + (a * b | item)", "gaussian", partial(experiment, "gaussian")),
-    "sim-accuracy": Case("y ~ a * b + (a | subject) + (a | item)", "bernoulli", partial(experiment, "bernoulli")),
+    "sim-maximal": Case("y ~ a * c + (a * c | subject) + (a * c | item)", "gaussian", partial(experiment, "gaussian")),
+    "sim-accuracy": Case("y ~ a * c + (a | subject) + (a | item)", "bernoulli", partial(experiment, "bernoulli")),
     "sim-poll": Case(" + ".join(["y ~ male", *(f"(1 | {name})" for name in FACTORS)]), "bernoulli", poll),
 } | {name: case for name, case in family_cases(2000).items() if name not in ("wine_quadrature", "large_autoregressive")}
