@@ -22,6 +22,7 @@ from stanglm.mle.quadrature import Conditional, QuadratureLikelihood
 from stanglm.mle.start import starting_beta, starting_sds
 from stanglm.mle.value import LikelihoodValue
 from stanglm.programs.coordinates import Coordinates
+from stanglm.programs.rows import RowShape
 from stanglm.programs.whitening import STRIDE, Whitening, WideWhitening, fitted_tails
 
 _COMPLEX_STEP = 1e-30
@@ -38,6 +39,8 @@ class Pilot:
     #: Outside least squares, a column follows for each own parameter, which moves the scores as a coefficient would.
     factor: Factor
     totals: Array
+    #: How much the log of the attenuation grows with each log SD.
+    attenuation_shares: Array | float = 0.0
 
     @property
     def levelling(self) -> list[int]:
@@ -100,7 +103,9 @@ def fit_pilot(
     is_finite = all(np.isfinite(part).all() for part in whitening.data().values())
     if not is_finite or np.abs(mode.x[:size]).max(initial=0) > _LARGEST_THETA:
         raise FloatingPointError("the posterior has no mode")
-    pilot = Pilot(whitening, *_working_model(design, likelihood, mode.point, is_for_transport))
+    is_attenuated = is_for_transport and RowShape.of(design).is_attenuated and design.nests
+    shares = _attenuation_shares(posterior, whitening) if is_attenuated else 0.0
+    pilot = Pilot(whitening, *_working_model(design, likelihood, mode.point, is_for_transport), shares)
     for place in pilot.levelling:  # along which a straight line would move the effects ever further
         column = pilot.totals[:, 1 + design.X.shape[1] + place]
         pilot.totals[:, 0] -= column * mode.point.own[place]
@@ -231,3 +236,15 @@ def _discounted(weights: Array, likelihood: QuadratureLikelihood, conditional: C
         conditional, lambda rows, eta: conditional.rows.in_columns(rows).derivatives(eta)[1] ** 2
     )[:, 0]
     return weights * np.divide(weights**2, squares, out=np.ones(len(weights)), where=squares > 0) ** _DISCOUNT_POWER
+
+
+def _attenuation_shares(posterior: _Posterior, whitening: Whitening) -> Array:
+    """From how the total weight changes over a step each way along theta. See "Attenuation" in docs/mathematics.md."""
+    design, steps = posterior.coordinates.design, np.eye(posterior.coordinates.size)
+    thetas, betas = whitening(np.hstack([steps, -steps]), np.zeros((design.X.shape[1], 2 * len(steps))))
+    factors = (
+        _working_model(design, posterior.likelihood, posterior(x).point)[0] for x in np.vstack([thetas, betas]).T
+    )
+    logs = -np.log([factor.information.weights.sum() for factor in factors]) / 2
+    shares = np.linalg.solve(np.subtract(*np.vsplit(thetas.T, 2)), np.subtract(*np.split(logs, 2)))[: design.width]
+    return shares.clip(0) / max(shares.clip(0).sum() / 0.99, 1)

@@ -13,11 +13,13 @@ from stanglm.programs.pilot import Pilot
 from stanglm.programs.program import InaccurateError, log_density_tolerance
 from stanglm.programs.settings import SamplerSettings
 from stanglm.programs.subtotals import effects_data
-from stanglm.programs.tiny_groups import Grid, attenuation, batches, draw_intercepts, log_integrals
+from stanglm.programs.tiny_groups import Grid, batches, draw_intercepts, log_integrals
 from stanglm.programs.tuned import TunedProgram
 
 MOST_TRIALS = 12
 _LARGEST_EXPONENT = 600  # exp overflows at 709
+#: How much a normal intercept's variance flattens a logistic curve (Zeger, Liang and Albert, 1988).
+_LOGIT_ATTENUATION = 0.346
 
 
 def obstacle(design: Design) -> str | None:
@@ -55,6 +57,12 @@ class QuadratureProgram(TunedProgram):
     def inner(self) -> Tier:
         return self.design.tiers[0]
 
+    @property
+    def _attenuation_terms(self) -> tuple[float, Array]:
+        """Integrating the tiny groups out flattens the likelihood of everything else."""
+        floor = 1 / (1 + _LOGIT_ATTENUATION * self.pilot.factor.root[0, 0] ** 2)
+        return floor, floor * _LOGIT_ATTENUATION * np.eye(self.design.width)[0]
+
     def _working_model(self) -> tuple[list[Nest], list[list[Array]], Array]:
         """The outer tiers' share, with the innermost effects eliminated at the pilot's SD."""
         (whole,), ((inner, *blocks),), totals = super()._working_model()
@@ -78,7 +86,6 @@ class QuadratureProgram(TunedProgram):
             "y": np.append(successes, 0),
             "X": np.pad(self.X, ((0, 1), (0, 0))),
             "offsets": np.append(self.offset, -2000),
-            "pilot_attenuation": attenuation(self.pilot.factor.root[0, 0]),
         }
 
     def _groups_data(self) -> dict[str, Any]:
@@ -114,7 +121,7 @@ class QuadratureProgram(TunedProgram):
         steps = np.linspace(-2, 4, 13)
         theta, beta = whitening(np.outer(direction, steps), random.standard_normal((self.X.shape[1], len(steps))))
         root, white = self.coordinates.root(theta), random.standard_normal((len(self.totals), len(steps)))
-        sds, odds = root[0, 0], self._odds(beta, self._outer_effects(root, beta, white))
+        sds, odds = root[0, 0], self._odds(beta, self._sampled_effects(root, 1, beta, white))
         grid = Grid(min(0.5, 0.8 / sds[6]), 9, sds[4])
         exact, weights = self.log_integrals(odds, sds, grid.finer), np.exp(-(((steps - 0.5) / 1.3) ** 2) / 2)
         for spacing_factor, reach_step, share in ((1, -0.6, 0.1), (1.08, 0, 0.45)):
@@ -130,12 +137,8 @@ class QuadratureProgram(TunedProgram):
     def _overflows(self, sds: Array, grid: Grid) -> bool:
         return not grid.at(sds.max())[0][-1] * max(self.most_trials / 2, 1.5) < _LARGEST_EXPONENT
 
-    def _outer_effects(self, root: Array, beta: Array, white: Array) -> Array:
-        scale = attenuation(root[0, 0]) / attenuation(self.pilot.factor.root[0, 0])
-        return self._transport(range(len(self.nests)), root, scale, self._residual_totals(beta / scale), white)
-
     def _effects(self, root: Array, sigma: Array, beta: Array, white: Array, random: np.random.Generator) -> Array:
-        sds, outer = root[0, 0], self._outer_effects(root, beta, white)
+        sds, outer = root[0, 0], self._sampled_effects(root, 1, beta, white)
         odds, inner = self._odds(beta, outer), np.empty((self.inner.size, len(sds)))
         for batch in self.batches:
             inner[batch.groups] = draw_intercepts(batch, odds, sds, self.pilot_effects[batch.groups, 0], random)
@@ -146,5 +149,5 @@ class QuadratureProgram(TunedProgram):
         root, white = self.coordinates.root(theta), values.get("effects_white", theta[:0])
         if self._overflows(root[0, 0], self.grid):
             return np.full(theta.shape[1], np.inf)
-        odds = self._odds(beta, self._outer_effects(root, beta, white))
+        odds = self._odds(beta, self._sampled_effects(root, 1, beta, white))
         return np.subtract(*(self.log_integrals(odds, root[0, 0], grid) for grid in (self.grid, self.grid.finer)))

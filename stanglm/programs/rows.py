@@ -36,6 +36,11 @@ class RowShape:
         )
 
     @property
+    def is_attenuated(self) -> bool:
+        """Whether the working model's weights fall as the SDs grow."""
+        return self.family.support.has_successes and not self.has_own
+
+    @property
     def logged(self) -> list[str]:
         return [own.name for own in self.family.own]
 

@@ -2,18 +2,10 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from stanglm.arrays import Array
-
-ATTENUATION = 0.346
-
-
-def attenuation(sd: Any) -> Any:
-    """How much a normal intercept flattens a logistic curve (Zeger, Liang and Albert, 1988)."""
-    return np.sqrt(1 + ATTENUATION * sd**2)
 
 
 @dataclass(frozen=True)

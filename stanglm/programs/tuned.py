@@ -19,7 +19,6 @@ from stanglm.programs.program import Program, render, response_data
 from stanglm.programs.rows import RowShape, likelihood_data
 from stanglm.programs.settings import SamplerSettings
 from stanglm.programs.subtotals import predictor_data
-from stanglm.programs.tiny_groups import ATTENUATION
 from stanglm.seeds import Stream, generator
 from stanglm.spilling import room_for
 
@@ -37,7 +36,7 @@ def tuned_code(strategy: str, shape: RowShape, depths: Sequence[int]) -> str:
         nests=nests,
         sampled=nests[1:] if strategy in ("marginal", "surrogate") else nests,
         tiers=bool(nests) or strategy == "quadrature",
-        attenuation=ATTENUATION,
+        is_attenuated=shape.is_attenuated and strategy != "surrogate",
     )
 
 
@@ -79,10 +78,22 @@ class TunedProgram(Program):
     def _working_model(self) -> tuple[list[Nest], list[list[Array]], Array]:
         return self.design.nests, self.pilot.factor.information.cross_products, self.pilot.totals
 
+    @property
+    def _attenuation_terms(self) -> tuple[float, Array]:
+        """The square of the attenuation is the first, plus the second times the variances."""
+        shares = self.pilot.attenuation_shares
+        variances = np.exp(2 * self.pilot.whitening.theta_centre[: self.design.width])
+        return 1 - float(np.sum(shares)), shares / variances
+
+    def _attenuation(self, root: Array) -> Array:
+        floor, slopes = self._attenuation_terms
+        return np.sqrt(floor + slopes @ (root**2).sum(axis=1))
+
     def _effects_data(self) -> dict[str, Any]:
         first_own = 1 + self.design.X.shape[1]
         data: dict[str, Any] = {"E": len(self.totals), "ZWz": self.totals[:, 0], "ZWX": self.totals[:, 1:first_own]}
         data["ZW_own"] = self.totals[:, first_own:]
+        data["attenuation_floor"], data["attenuation_slopes"] = self._attenuation_terms
         data["M"] = self.design.effect_count - self.first_sampled
         if self.soft:
             data |= {"R": len(self.soft[1]), "soft_directions": self.soft[0], "soft_stretch": self.soft[1]}
@@ -153,6 +164,12 @@ class TunedProgram(Program):
             start += len(mean)
         return np.concatenate(effects)
 
+    def _sampled_effects(self, root: Array, sigma: Array | float, beta: Array, white: Array) -> Array:
+        """Where every nest of the working model is transported."""
+        attenuation = self._attenuation(root)
+        totals = self._residual_totals(beta / attenuation) / sigma
+        return self._transport(range(len(self.nests)), root, sigma * attenuation, totals, white)
+
 
 class TransportProgram(TunedProgram):
     strategy = "transport"
@@ -164,7 +181,7 @@ class TransportProgram(TunedProgram):
         self.data |= response_data(self.design.family, self.design.y[rows], self.design.trials[rows])
 
     def _effects(self, root: Array, sigma: Array, beta: Array, white: Array, random: np.random.Generator) -> Array:
-        return self._transport(range(len(self.nests)), root, sigma, self._residual_totals(beta) / sigma, white)
+        return self._sampled_effects(root, sigma, beta, white)
 
 
 class MarginalProgram(TunedProgram):

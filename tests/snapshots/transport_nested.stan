@@ -67,6 +67,8 @@ data {
   int<lower=1> E;  // group effects
   vector[E] ZWz;
   matrix[E, K] ZWX;
+  real<lower=0> attenuation_floor;  // larger SDs flatten the likelihood
+  vector[S] attenuation_slopes;
   int<lower=1, upper=E> M;  // the last M effects are sampled
 
   // Distinct rows
@@ -167,8 +169,9 @@ model {
   }
 
   // Z'W (z - X beta): what is left for the group effects to explain
-  matrix[C, C] root = Lambda;
-  vector[E] residual_totals = ZWz - ZWX * beta;
+  real attenuation = sqrt(attenuation_floor + dot_product(attenuation_slopes, variances));
+  matrix[C, C] root = Lambda / attenuation;
+  vector[E] residual_totals = ZWz - ZWX * (beta / attenuation);
   vector[M + P] b;  // the effects, and then the subtotals
 
   // Factor 1: every group's Cholesky factor of I + Lambda' H Lambda at once, its diagonal inverted.
