@@ -86,10 +86,14 @@ class _Posterior:
         prior_map, precisions = self.coordinates.beta_prior_map, self.coordinates.beta_log_prior(point.beta)[2]
         return point.beta_information() + prior_map.T @ (precisions[:, None] * prior_map)
 
-    def curvature(self, here: Iterate) -> Array:
+    def curvature(self, here: Iterate, trusts_weights: bool = True) -> Array:
+        """The coefficients' block comes from the working weights, or else from differences like the rest."""
+        precision = self.beta_precision(here.point)
         steps = np.full(self.coordinates.size, 1e-4)
         steps[self.coordinates.sd_count : self.coordinates.own.stop] = 1e-3  # whose gradient comes from differences
-        return positive_definite(curvature_at(self, here, self.beta_precision(here.point), steps))
+        if not trusts_weights:
+            steps, precision = np.append(steps, 1e-3 / np.sqrt(precision.diagonal())), precision[:0, :0]
+        return positive_definite(curvature_at(self, here, precision, steps))
 
 
 def fit_pilot(
@@ -132,12 +136,19 @@ def pinned_pilot(coordinates: Coordinates, root: Array, own: Array) -> Pilot:
 
 
 def _whitening(posterior: _Posterior, mode: Iterate) -> Whitening:
-    size, curvature = posterior.coordinates.size, posterior.curvature(mode)
+    # In small groups with slopes, the weights at the effects' modes can miss half of the coefficients' precision.
+    has_small_slopes = (
+        isinstance(posterior.likelihood, QuadratureLikelihood) and posterior.likelihood.nest.tiers[0].width > 1
+    )
+    size, curvature = posterior.coordinates.size, posterior.curvature(mode, trusts_weights=not has_small_slopes)
     response = -np.linalg.solve(curvature[size:, size:], curvature[size:, :size])
     values, vectors = np.linalg.eigh(curvature[:size, :size] + curvature[:size, size:] @ response)
     # Where the mode is flat, a log SD of 2 is as wide as a useful start can be.
     theta_spread = (vectors / np.sqrt(np.maximum(values, 0.25))) @ vectors.T
     spread, floor, slope = _beta_widths(posterior, mode)
+    if has_small_slopes:
+        values, vectors = np.linalg.eigh(spread.T @ curvature[size:, size:] @ spread)
+        spread = spread @ (vectors / np.sqrt(values)) @ vectors.T
     covariance = np.vstack([np.eye(size), response]) @ theta_spread @ theta_spread.T
     tails = np.reshape([_tails(posterior, mode, covariance[:, k], k) for k in range(size)], (size, 4)).T
     # The coefficients spread out as the SDs grow, which puts the SDs' mass above the joint mode.
