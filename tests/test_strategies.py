@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -111,6 +112,16 @@ def test_tiny_probit_groups_mix_well():
     fit = quick_fit(GU1, dataset("guImmun")[:600], link="probit")
     assert fit.strategy == "transport"
     assert fit.diagnostics().table.ess_bulk.min() > 1000
+    statistics, sds = fit.to_arviz().sample_stats, fit.draws()["sd__(Intercept)[mom]"]
+    assert abs(np.corrcoef(statistics["energy"].to_numpy().ravel(), sds)[0, 1]) < 0.2
+
+
+def test_tiny_groups_with_slopes_mix_well():
+    random, (person, week) = np.random.default_rng(3), np.divmod(np.arange(1600), 4)
+    intercepts, slopes = random.multivariate_normal([6, -2], [[7, -1.5], [-1.5, 2]], 400)[person].T
+    data = pd.DataFrame({"person": person, "week": week, "y": random.logistic(size=1600) < intercepts + slopes * week})
+    fit = quick_fit("y ~ week + (week | person)", data, chains=2, draws=500)
+    assert fit.diagnostics().table.ess_bulk.min() > 400
 
 
 @pytest.mark.parametrize("seed", [3, 5])
