@@ -1,4 +1,4 @@
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 READY := .venv/.installed
 
@@ -21,7 +21,7 @@ test-slow: $(READY)
 
 # The peers live in environments of their own, made with micromamba.
 .peers/python/.installed:
-	micromamba create --yes --quiet --prefix $(CURDIR)/.peers/python --channel conda-forge python=3.12 pip
+	micromamba create --yes --quiet --prefix $(CURDIR)/.peers/python --channel conda-forge python=$(shell cat .python-version) pip
 	.peers/python/bin/python -m pip install --quiet bambi nutpie glmm gpboost
 	touch $@
 

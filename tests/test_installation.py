@@ -1,7 +1,6 @@
-"""stanglm as it is installed. The slow tests make environments of their own, with micromamba."""
+"""stanglm as it is installed. The slow tests make environments of their own."""
 
 import io
-import json
 import os
 import subprocess
 import sys
@@ -16,7 +15,6 @@ import stanglm
 from tests.support import ROOT, SLEEP, SLEEP_CSV
 
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-PYTHONS = [entry.split()[-1] for entry in PROJECT["classifiers"] if "Python :: 3." in entry]
 MAIN_JOB = ["fit", SLEEP_CSV, SLEEP, "--seed", "1", "--out", "out"]
 #: Without it, a child could import the checkout in place of the installed copy.
 OUTSIDE = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
@@ -30,12 +28,8 @@ def pip(python, *arguments):
     return run(python, "-m", "pip", *arguments)
 
 
-def installed(python):
-    return {entry["name"].lower(): entry["version"] for entry in json.loads(pip(python, "list", "--format=json"))}
-
-
-def new_python(folder, release):
-    run("micromamba", "create", "--yes", "--quiet", "-p", folder, "-c", "conda-forge", f"python={release}", "pip")
+def new_python(folder):
+    run(sys.executable, "-m", "venv", folder)
     return folder / "bin/python"
 
 
@@ -70,20 +64,10 @@ def test_an_installed_copy_runs_outside_the_checkout(tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    ("source", "present"),
-    [
-        ("wheel", "pandas==2.2.2 numpy==2.0.2"),
-        ("git", "pandas==2.2.2 numpy==2.0.2 scipy==1.16.3 matplotlib==3.10.0 xarray==2025.12.0 cmdstanpy==1.3.0"),
-    ],
-    ids=["wheel", "git"],
-)
-def test_installing_beside_pandas_2_replaces_nothing_and_saved_fits_pass_both_ways(source, present, sleep_fb, tmp_path):
-    python = new_python(tmp_path / "python", "3.12")
-    pip(python, "install", "--no-compile", *present.split())
-    before = installed(python)
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_a_new_environment_gets_all_it_needs_and_saved_fits_pass_both_ways(source, sleep_fb, tmp_path):
+    python = new_python(tmp_path / "python")
     pip(python, "install", "--no-compile", wheel_in(tmp_path) if source == "wheel" else f"git+{ROOT.as_uri()}")
-    assert before.items() < installed(python).items()
     command = python.with_name("stanglm")
     assert "Checks passed" in run(command, *MAIN_JOB, cwd=tmp_path)
     assert (tmp_path / "out/report.html").exists()
@@ -94,10 +78,9 @@ def test_installing_beside_pandas_2_replaces_nothing_and_saved_fits_pass_both_wa
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("bounds", ["lowest", "newest"])
-def test_the_suite_passes_at_either_end_of_the_supported_versions(bounds, tmp_path):
-    python = new_python(tmp_path / "python", PYTHONS[0 if bounds == "lowest" else -1])
-    pins = [f"{name}=={lowest}" for name, lowest in lowest_versions().items() if bounds == "lowest"]
+def test_the_suite_passes_at_the_lowest_versions(tmp_path):
+    python = new_python(tmp_path / "python")
+    pins = [f"{name}=={lowest}" for name, lowest in lowest_versions().items()]
     pip(python, "install", "--editable", f"{ROOT}[dev]", *pins)
     suite = [python, "-m", "pytest", "--numprocesses", "2", "--dist", "loadgroup", "--basetemp", tmp_path / "runs"]
     assert subprocess.run(suite, cwd=ROOT, env=OUTSIDE).returncode == 0

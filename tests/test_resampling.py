@@ -97,13 +97,12 @@ def test_arviz_works_on_our_fits():
     assert fits["x"].prior_sensitivity().prior["x"] < 0.05 < fits["tight"].prior_sensitivity().prior["x"]
 
 
-@pytest.mark.filterwarnings("ignore::FutureWarning")
 def test_arviz_draws_a_predictive_plot(sleep_fb):
-    import arviz  # it announces its next version on import
+    import arviz
 
-    panel = arviz.plot_ppc(arviz.from_datatree(sleep_fb.to_arviz(posterior_predictive=True)), num_pp_samples=20)
-    curves = {line.get_label(): line.get_data() for line in panel.lines}
-    (x, observed), (y, predicted) = curves["Observed"], curves["Posterior predictive mean"]
+    drawn = arviz.plot_ppc_dist(sleep_fb.to_arviz(posterior_predictive=True), num_samples=20, backend="matplotlib")
+    *replicates, (x, observed) = (line.get_data() for line in drawn.viz["figure"].item().axes[0].lines)
+    y, predicted = np.concatenate(replicates, axis=1)
     assert np.average(x, weights=observed) == pytest.approx(dataset("sleepstudy").Reaction.mean(), rel=0.01)
     assert np.average(y, weights=predicted) == pytest.approx(dataset("sleepstudy").Reaction.mean(), rel=0.02)
 
