@@ -43,7 +43,7 @@ def label_of(value: Any) -> str:
     if isinstance(value, bool | np.bool_):
         return "TRUE" if value else "FALSE"
     if isinstance(value, float | np.floating):
-        return str(int(value)) if value.is_integer() else str(value)
+        return str(int(value)) if float(value).is_integer() else str(value)
     return str(value)
 
 

@@ -99,7 +99,7 @@ class Evaluator:
         if len(values) != len(self.frame) or values.dtype.kind not in "bif":
             raise StanglmError(f"{variable.text} does not give one value for each row.")
         self._require_defined(variable, np.isfinite(values).reshape(len(values), -1).all(axis=1))
-        return values[:, 0] if values.ndim == 2 and values.shape[1] == 1 else values
+        return values[:, 0] if values.shape[1:] == (1,) else values
 
     def _require_defined(self, variable: Expression, is_defined: Array) -> None:
         if not is_defined.all():

@@ -79,7 +79,7 @@ def _regression(known: Array, columns: Array, weights: Array) -> Array:
 def _is_far(values: Array, weights: Array) -> Array:
     """The spread is that of the values off the median, so that a column of mostly zeros has one."""
 
-    def median(values: Array, weights: Array) -> Array:
+    def median(values: Array, weights: Array) -> float:
         return np.quantile(values, 0.5, method="inverted_cdf", weights=weights if np.ptp(weights) else None)
 
     gaps = np.abs(values - median(values, weights))

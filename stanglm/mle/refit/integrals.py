@@ -58,8 +58,8 @@ class ManyIntegrals:
         chances = np.exp(logs - (peak := logs.max(axis=0)))
         chances /= (mass := chances.sum(axis=0))
         by_eta, node_scores = np.zeros(eta.shape), np.empty(logs.shape)
-        for each, chance, total in zip(etas, chances, node_scores):
-            total[...] = totals @ (rows := family.derivatives(each, y, trials)[0])
+        for node, (each, chance) in enumerate(zip(etas, chances)):
+            node_scores[node] = totals @ (rows := family.derivatives(each, y, trials)[0])
             by_eta += chance[tier.codes] * rows
         pulls = chances * (sd * node_scores - effects)
         by_h, skew = -(1 + (pulls * shifts).sum(axis=0)) / (2 * h), totals @ (z**2 * slopes)
