@@ -28,7 +28,7 @@ class Workers:
         if sum(value is not None for value in (self.workers, self.scheduler, self.executor)) > 1:
             raise StanglmError("Give only one of workers, scheduler and executor.")
 
-    def run(self, jobs: Sequence[Job]) -> Generator[tuple[int, Any], None, None]:
+    def run(self, jobs: Sequence[Job]) -> Generator[tuple[int, Any]]:
         """Each job's position and result, as it finishes. A job that fails gives its `StanglmError` as its result."""
         count = min(self.workers or usable_cores(), len(jobs))
         if not jobs or (count == 1 and not self.scheduler and not self.executor):

@@ -6,9 +6,6 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
-from typing import TypeVar
-
-Item = TypeVar("Item")
 
 _QUIET_SECONDS = 0.5
 _SECONDS_BETWEEN_LINES = 15.0
@@ -80,7 +77,7 @@ def progress_bar(description: str, total: int | None = None) -> Iterator[Callabl
         yield advance
 
 
-def with_progress(description: str, items: Iterable[Item], total: int) -> Iterator[Item]:
+def with_progress[Item](description: str, items: Iterable[Item], total: int) -> Iterator[Item]:
     with progress_bar(description, total) as advance:
         for item in items:
             yield item

@@ -5,14 +5,10 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from functools import cache
-from typing import TypeVar
 
 from threadpoolctl import ThreadpoolController
 
 from stanglm.notices import with_progress
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 
 def usable_cores() -> int:
@@ -52,7 +48,7 @@ def single_threaded_blas() -> _BlasLimit:
     return _BlasLimit()
 
 
-def as_finished(futures: Iterable[Future[Result]]) -> Iterator[Future[Result]]:
+def as_finished[Result](futures: Iterable[Future[Result]]) -> Iterator[Future[Result]]:
     """`as_completed` in short waits: a signal that lands on another thread does not end a long one."""
     pending = set(futures)
     while pending:
@@ -60,7 +56,7 @@ def as_finished(futures: Iterable[Future[Result]]) -> Iterator[Future[Result]]:
         yield from finished
 
 
-def thread_map(
+def thread_map[Item, Result](
     function: Callable[[Item], Result], items: Iterable[Item], cores: int | None = None, progress: str | None = None
 ) -> list[Result]:
     """For blocks of NumPy work, which release the interpreter's lock. `progress` names a bar."""

@@ -26,7 +26,7 @@ class Answers(pd.DataFrame):
     """
 
     @property
-    def _constructor(self) -> type["Answers"]:
+    def _constructor(self) -> type[Answers]:
         return Answers
 
     @property

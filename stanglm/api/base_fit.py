@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Executor
-from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self
 
 import pandas as pd
 
@@ -35,7 +35,6 @@ from stanglm.validation.influence import influence
 if TYPE_CHECKING:
     from stanglm.api.plotting import Plots
 
-Kind = TypeVar("Kind", BayesResult, MLResult)
 _INSTEAD = {
     "fitted": "Use predict().",
     "confint": "tidy() has the intervals.",
@@ -49,7 +48,7 @@ _INSTEAD = {
 _BY_LEVEL = ["group", "level", "term", *ESTIMATE_COLUMNS]
 
 
-class Fit(Predictions, Generic[Kind]):
+class Fit[Kind: (BayesResult, MLResult)](Predictions):
     """Intervals hold `level` of the probability, and are "central" or, for Bayesian fits, "hpd"."""
 
     def __init__(self, result: Kind, record: dict[str, Any], table: pd.DataFrame, arguments: Mapping[str, Any]) -> None:
@@ -292,7 +291,7 @@ class Fit(Predictions, Generic[Kind]):
         return self._table.assign(**{model.formula.response.label: response.array})
 
     @property
-    def plot(self) -> "Plots":
+    def plot(self) -> Plots:
         """Plots, as in `fit.plot.caterpillar()`."""
         from stanglm.api.plotting import Plots
 

@@ -27,7 +27,7 @@ class ResultFolder:
         """Empty if there is none of ours."""
         try:
             manifest = json.loads((self.path / MANIFEST).read_bytes())
-        except (OSError, ValueError):
+        except OSError, ValueError:
             return {}
         is_ours = isinstance(manifest, dict) and manifest.get("written_by") == "stanglm"
         return manifest if is_ours and isinstance(manifest.get("files"), dict) else {}

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from cmdstanpy import CmdStanModel
 
 
-def stan_model(code: str) -> "CmdStanModel":
+def stan_model(code: str) -> CmdStanModel:
     """Its files are copies that last until Python exits, so editing them cannot harm the cache."""
     from cmdstanpy import CmdStanModel  # slow to import
 

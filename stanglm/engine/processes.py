@@ -25,7 +25,7 @@ class Children:
         self._lock = threading.Lock()
         self._is_closed = False
 
-    def __enter__(self) -> "Children":
+    def __enter__(self) -> Children:
         return self
 
     def __exit__(self, *_: object) -> None:

@@ -78,7 +78,7 @@ class MLResult:
     seed = 0
 
     @classmethod
-    def fitted(cls, model: Model, settings: MLSettings) -> "MLResult":
+    def fitted(cls, model: Model, settings: MLSettings) -> MLResult:
         return cls(model, settings, *estimate(model, settings))
 
     @property

@@ -44,7 +44,7 @@ class Task:
         table: pd.DataFrame,
         settings: SamplerSettings | MLSettings,
         priors: Mapping[str, str] | None = None,
-    ) -> "Task":
+    ) -> Task:
         """Raises for wrong input, before any fitting or compiling."""
         if isinstance(settings, MLSettings):
             check_settings(model := checked_model(spec, table), settings)
@@ -55,7 +55,7 @@ class Task:
         return cls(model, settings, resolved)
 
     @classmethod
-    def of(cls, result: Result) -> "Task":
+    def of(cls, result: Result) -> Task:
         if isinstance(result, BayesResult):
             return cls(result.model, replace(result.settings, progress=False), result.priors)
         return cls(result.model, result.settings)
@@ -73,7 +73,7 @@ class Task:
             return None
         return engine_version(self.settings.engine)
 
-    def on_rows(self, rows: Array) -> "Task":
+    def on_rows(self, rows: Array) -> Task:
         """The same columns and priors, for fewer rows."""
         model = self.model.subset(rows)
         scaled = (model.X - model.centre) / column_units(model.X, model.counts)

@@ -112,7 +112,7 @@ class Information:
         return self.weights if isinstance(self.weights, np.ndarray) else self.weights.diagonal()
 
     @cached_property
-    def positive(self) -> "Information":
+    def positive(self) -> Information:
         """With no weight below zero, so that it serves at any Lambda. Each innermost group keeps its total."""
         if self.diagonal.min() >= 0:
             return self

@@ -121,7 +121,7 @@ class LaplaceLikelihood:
     def modes_of(self, rows: RowLikelihood, root: Array, beta: Array) -> Modes:
         try:
             return self._modes_from(self._last_modes, rows, root, beta)
-        except (FloatingPointError, np.linalg.LinAlgError):  # the last modes may have been those of a far point
+        except FloatingPointError, np.linalg.LinAlgError:  # the last modes may have been those of a far point
             return self._modes_from(np.zeros(self.design.effect_count), rows, root, beta)
 
     def _modes_from(self, u: Array, rows: RowLikelihood, root: Array, beta: Array) -> Modes:

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -20,7 +20,7 @@ from stanglm.model.groups import Grouping
 #: Entry [k][a] of a symmetric or triangular matrix, for a >= k: (groups of column k, draws).
 Entries = list[dict[int, Array]]
 #: The rows' weights, or for correlated residuals their sparse precision matrix.
-Weights: TypeAlias = Any
+type Weights = Any
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,13 +1,11 @@
 """How many quadrature nodes each tier needs."""
 
 from collections.abc import Callable
-from typing import TypeVar
 
 from stanglm.mle.design import Design
 from stanglm.mle.quadrature import node_count
 
 Nodes = tuple[int, ...]
-Outcome = TypeVar("Outcome")
 
 LADDER = (3, 5, 7, 10, 14, 19, 26, 36, 50, 70, 100, 140, 200)
 #: Rows times nodes in one evaluation.
@@ -28,7 +26,7 @@ def finer_nodes(nodes: Nodes) -> Nodes:
     return tuple(next((more for more in LADDER if more > count), count) for count in nodes)
 
 
-def add_nodes(
+def add_nodes[Outcome](
     design: Design, nodes: Nodes, compute: Callable[[Nodes], Outcome], agree: Callable[[Outcome, Outcome], bool]
 ) -> tuple[Nodes, Outcome, bool]:
     """Raises each tier's nodes until the next count agrees, and says whether every tier got that far.

@@ -57,7 +57,7 @@ def _line_search(objective: Objective, here: Iterate, step: Array) -> Iterate | 
             gain = there.value - here.value
             if gain >= 1e-4 * (here.gradient @ step) - rounding and np.isfinite(there.gradient).all():
                 return there
-        except (FloatingPointError, np.linalg.LinAlgError):
+        except FloatingPointError, np.linalg.LinAlgError:
             pass  # a step too far
         step = step / 3
     return None

@@ -25,7 +25,7 @@ class Factor:
     #: How far the log-likelihood may stray from what its gradient implies.
     slack = 0.0
 
-    def __init__(self, information: "Information", root: Array) -> None:
+    def __init__(self, information: Information, root: Array) -> None:
         self.information, self.design, self.root = information, information.design, root
 
     @property
@@ -63,7 +63,7 @@ class Factor:
 
 
 class DenseFactor(Factor):
-    def __init__(self, information: "Information", root: Array) -> None:
+    def __init__(self, information: Information, root: Array) -> None:
         super().__init__(information, root)
         self.half_scaled = self.design.times(root.T, information.coupling).T
         precision = self.design.times(root.T, self.half_scaled) + np.eye(self.design.effect_count)
@@ -95,7 +95,7 @@ class DenseFactor(Factor):
 
 
 class NestedFactor(Factor):
-    def __init__(self, information: "Information", root: Array) -> None:
+    def __init__(self, information: Information, root: Array) -> None:
         super().__init__(information, root)
         self.nest = self.design.nests[0]
         self.nested = NestFactor(self.nest, information.cross_products[0], root[self.nest.columns, self.nest.columns])
@@ -125,7 +125,7 @@ class NestedFactor(Factor):
 
 
 class CrossedFactor(NestedFactor):
-    def __init__(self, information: "Information", root: Array) -> None:
+    def __init__(self, information: Information, root: Array) -> None:
         super().__init__(information, root)
         design, self.split = self.design, self.nest.effects.stop
         coupling = self._scaled(information.coupling)

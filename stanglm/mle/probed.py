@@ -21,7 +21,7 @@ _COLUMNS_AT_ONCE = 16
 class Coupling:
     """How the nests pull on each other, in coordinates where each one alone has the identity for its precision."""
 
-    def __init__(self, information: "Information", root: Array) -> None:
+    def __init__(self, information: Information, root: Array) -> None:
         design = information.design
         self.split = design.nests[0].effects.stop
         self.factors = [
@@ -48,7 +48,7 @@ class Coupling:
 class ProbedFactor(Factor):
     slack = 0.01
 
-    def __init__(self, information: "Information", root: Array, probe_count: int) -> None:
+    def __init__(self, information: Information, root: Array, probe_count: int) -> None:
         super().__init__(information, root)
         self.coupling, self.probe_count = Coupling(information, root), probe_count
         # Shifting all of a crossed column's effects together is what the other nests make up for best.

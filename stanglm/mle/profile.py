@@ -206,7 +206,7 @@ class Profiles:
                     there, learnt = maximise(
                         given, given(guess), curvature, 1e-5, lambda _: len(slopes) > 100 + 10 * len(curvature)
                     )
-            except (FloatingPointError, np.linalg.LinAlgError):
+            except FloatingPointError, np.linalg.LinAlgError:
                 continue
             if np.isfinite(there.value):
                 return there, slopes[there.x.tobytes()], learnt

@@ -39,7 +39,7 @@ def highest_maximum(objective: Objective, best: Iterate, curvature: Array) -> tu
                 end, learnt = maximise(
                     objective, start, _first_curvature(objective, start, curvature), _ROUGH, is_known
                 )
-        except (FloatingPointError, np.linalg.LinAlgError):
+        except FloatingPointError, np.linalg.LinAlgError:
             continue
         known.append(end)
         if end.value > best.value + _ROUGH and np.abs(end.point.root).max() < LARGEST_ROOT:

@@ -84,7 +84,7 @@ class Block:
             "upper": (marks[np.minimum(places, self.size - 1)], _OPEN_END * (places == self.size)),
         }
 
-    def moved(self, change: float) -> "Block":
+    def moved(self, change: float) -> Block:
         """With its start moved along the link."""
         return replace(self, origin=self.origin + change * (self.encoding.constant_columns if self.encoding else 1))
 

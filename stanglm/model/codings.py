@@ -57,7 +57,7 @@ def _plain_matrix(name: str, matrix: Any) -> dict[str, Any]:
         table = pd.DataFrame(matrix).astype(float)
         if not table.size or not np.isfinite(table.to_numpy()).all():
             raise ValueError
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise StanglmError(
             f"The coding of {name} must be one of {listing(CODINGS)}, or a matrix of numbers with a row for each level."
         ) from None

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial, reduce
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,8 +13,8 @@ from stanglm.arrays import Array
 from stanglm.errors import StanglmError, listing, require_whole
 
 #: An array of numbers or logicals, or a pandas Categorical of labels.
-Values: TypeAlias = Any
-Learnt: TypeAlias = dict[str, Any]
+type Values = Any
+type Learnt = dict[str, Any]
 _LONGEST_SEQUENCE = 100_000
 
 

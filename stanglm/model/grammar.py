@@ -43,10 +43,10 @@ class Node:
     value: str
     source: str
     start: int
-    arguments: tuple["Node", ...] = ()
+    arguments: tuple[Node, ...] = ()
 
     @property
-    def bare(self) -> "Node":
+    def bare(self) -> Node:
         """Without the round brackets about it."""
         return self.arguments[0].bare if self.symbol == "(" else self
 

@@ -55,13 +55,13 @@ class Grouping:
     def correlated_pairs(self) -> list[tuple[int, int]]:
         return [pair for block in self.blocks for pair in combinations(range(block.start, block.stop), 2)]
 
-    def parents(self, outer: "Grouping") -> Array | None:
+    def parents(self, outer: Grouping) -> Array | None:
         """The group of `outer` that holds each group, or None if they are not nested."""
         parents = np.empty(self.size, dtype=np.intp)
         parents[self.codes] = outer.codes
         return parents if np.array_equal(parents[self.codes], outer.codes) else None
 
-    def subset(self, rows: Array) -> "Grouping":
+    def subset(self, rows: Array) -> Grouping:
         kept, codes = np.unique(self.codes[rows], return_inverse=True)
         return replace(self, keys=tuple(self.keys[code] for code in kept), codes=codes, Z=self.Z[rows])
 

@@ -94,7 +94,7 @@ class Encoding:
                 break
         return marks[list(self.kept)]
 
-    def without_intercept(self) -> "Encoding":
+    def without_intercept(self) -> Encoding:
         """The intercept is its first column. Whatever takes its place leaves the same rows estimable."""
         return replace(self, kept=self.kept[1:], absorbed=1)
 

@@ -106,7 +106,7 @@ class Model:
             return np.zeros(self.X.shape[1])
         return np.where(is_constant, 0, weighted_moments(self.X, self.counts)[0])
 
-    def at_beta(self, beta: Array) -> "Model":
+    def at_beta(self, beta: Array) -> Model:
         """The model whose fixed part is known, and so has become its offset."""
         blocks = [
             b if b.centre is None else replace(b.moved(float(b.centre @ beta)), centre=beta[:0]) for b in self.blocks
@@ -114,7 +114,7 @@ class Model:
         offset = self.offset + self.X @ beta
         return replace(self, X=self.X[:, :0], fixed=Encoding((), (), ()), offset=offset, blocks=tuple(blocks))
 
-    def subset(self, rows: Array) -> "Model":
+    def subset(self, rows: Array) -> Model:
         """Some of the rows, with the same columns. Groups left without rows go."""
         is_used = np.zeros_like(self.is_used)
         is_used[np.flatnonzero(self.is_used)[rows]] = True
@@ -129,7 +129,7 @@ class Model:
             series=self.series and self.series.take(rows),
         )
 
-    def repeated(self) -> "Model":
+    def repeated(self) -> Model:
         """With each weighted row written out as many times as it counts."""
         if not self.observations.is_weighted:
             return self

@@ -23,7 +23,7 @@ class Observations:
     #: The design matrices of the dispersion, zero_inflation and hurdle formulas.
     predictors: Mapping[str, Array] = field(default_factory=dict)
 
-    def take(self, rows: Any) -> "Observations":
+    def take(self, rows: Any) -> Observations:
         scale = None if self.scale is None else self.scale[rows]
         predictors = {name: X[rows] for name, X in self.predictors.items()}
         return Observations(self.y[rows], self.trials[rows], self.weights[rows], scale, predictors)
@@ -57,16 +57,16 @@ class RowLikelihood:
         score, weight, slope = map(self._weighted, self.family.derivatives(eta, self.y, self.trials, **self.own))
         return score, weight, slope
 
-    def in_columns(self, rows: Any = slice(None)) -> "RowLikelihood":
+    def in_columns(self, rows: Any = slice(None)) -> RowLikelihood:
         """These rows, ready for several values of eta each."""
         own = {name: values[rows, None] if len(values) > 1 else values for name, values in self.own.items()}
         weights = None if self.weights is None else self.weights[rows, None]
         return RowLikelihood(self.family, self.y[rows, None], self.trials[rows, None], weights, own)
 
-    def astype(self, precision: type[np.floating]) -> "RowLikelihood":
+    def astype(self, precision: type[np.floating]) -> RowLikelihood:
         own = {name: values.astype(precision) for name, values in self.own.items()}
         weights = None if self.weights is None else self.weights.astype(precision)
         return RowLikelihood(self.family, self.y.astype(precision), self.trials.astype(precision), weights, own)
 
-    def with_own(self, name: str, values: Array) -> "RowLikelihood":
+    def with_own(self, name: str, values: Array) -> RowLikelihood:
         return replace(self, own={**self.own, name: values})

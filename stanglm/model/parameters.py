@@ -33,7 +33,7 @@ class Parameters:
         """The positions of `count` draws, spread over all chains."""
         return np.linspace(0, self.count - 1, count).astype(int)
 
-    def select(self, draws: slice | Array) -> "Parameters":
+    def select(self, draws: slice | Array) -> Parameters:
         return Parameters(
             self.beta[:, draws],
             tuple(root[..., draws] for root in self.roots),
@@ -41,7 +41,7 @@ class Parameters:
             tuple(effects[..., draws] for effects in self.effects),
         )
 
-    def mean(self) -> "Parameters":
+    def mean(self) -> Parameters:
         """As one draw, whose covariances are the mean ones."""
         own = {name: values.mean(axis=1, keepdims=True) for name, values in self.own.items()}
         roots = []
@@ -51,7 +51,7 @@ class Parameters:
         effects = tuple(values.mean(axis=2, keepdims=True) for values in self.effects)
         return Parameters(self.beta.mean(axis=1, keepdims=True), tuple(roots), own, effects)
 
-    def followed_by(self, others: "Parameters") -> "Parameters":
+    def followed_by(self, others: Parameters) -> Parameters:
         """Both sets of draws, without their effects."""
         roots = tuple(np.concatenate(pair, axis=2) for pair in zip(self.roots, others.roots))
         own = {name: np.hstack([values, others.own[name]]) for name, values in self.own.items()}

@@ -24,13 +24,13 @@ class Series:
     steps: Array
 
     @classmethod
-    def of(cls, codes: Array, times: Array) -> "Series":
+    def of(cls, codes: Array, times: Array) -> Series:
         order, previous = np.lexsort((times, codes)), np.arange(len(codes))
         follows = codes[order[1:]] == codes[order[:-1]]
         previous[order[1:][follows]] = order[:-1][follows]
         return cls(codes, times, previous, times - times[previous])
 
-    def take(self, rows: Array) -> "Series":
+    def take(self, rows: Array) -> Series:
         return Series.of(self.codes[rows], self.times[rows])
 
     def carried(self, ar: Array) -> Array:

@@ -48,7 +48,7 @@ class Spec:
             object.__setattr__(self, name, value)
 
     @classmethod
-    def among(cls, arguments: Mapping[str, Any]) -> "Spec":
+    def among(cls, arguments: Mapping[str, Any]) -> Spec:
         """From a fitting function's arguments."""
         return cls(**{entry.name: arguments[entry.name] for entry in fields(cls) if entry.name in arguments})
 

@@ -47,7 +47,7 @@ class Population:
 def _sizes(table: pd.DataFrame, weights: Any) -> Array:
     try:
         return np.ones(len(table)) if weights is None else np.array(weights, dtype=float).reshape(len(table))
-    except (ValueError, TypeError):
+    except ValueError, TypeError:
         raise StanglmError(
             f"weights must name a column of numbers, or give one for each of {len(table):,} rows."
         ) from None

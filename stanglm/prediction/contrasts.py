@@ -58,7 +58,7 @@ def among(levels: list[str], method: Method, is_ratio: bool) -> Contrasts:
         given = method if isinstance(method, Mapping) else {"weighted": method}
         try:
             matrix = np.array(list(given.values()), dtype=float).reshape(len(given), count)
-        except (ValueError, TypeError):
+        except ValueError, TypeError:
             matrix = np.full((1, count), np.nan)
         if not matrix.size or not np.isfinite(matrix).all():
             raise StanglmError(f"Each contrast needs {count} numbers, one for each of {', '.join(levels[:12])}.")

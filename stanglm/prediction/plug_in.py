@@ -32,14 +32,14 @@ class Linearised:
     #: Along the axes of the estimate's `nudged`, with beta held.
     theta_gradient: Array
 
-    def __rmatmul__(self, weights: Array | sparse.sparray) -> "Linearised":
+    def __rmatmul__(self, weights: Array | sparse.sparray) -> Linearised:
         effects = sparse.csr_array(weights) @ self.effects_gradient
         return Linearised(weights @ self.values, weights @ self.beta_gradient, effects, weights @ self.theta_gradient)
 
     __array_ufunc__ = None  # so that an array leaves its product to the method above
 
     @staticmethod
-    def stacked(parts: Sequence["Linearised"]) -> "Linearised":
+    def stacked(parts: Sequence[Linearised]) -> Linearised:
         values, beta, effects, theta = zip(*(vars(part).values() for part in parts))
         return Linearised(np.concatenate(values), np.vstack(beta), sparse.vstack(effects, "csr"), np.vstack(theta))
 

@@ -32,7 +32,7 @@ class Treatment:
     category: int | None = None
 
     @classmethod
-    def of(cls, model: Model, groups: str = "conditional", include: Include = None) -> "Treatment":
+    def of(cls, model: Model, groups: str = "conditional", include: Include = None) -> Treatment:
         require_choice("choice of groups", groups, ("conditional", "zero", "marginal"))
         if include is None:
             include = [grouping.name for grouping in model.groups] if groups == "conditional" else []
@@ -73,7 +73,7 @@ class Predictor:
         self.model, self.parameters, self.rows, self.treatment, self.seed = model, parameters, rows, treatment, seed
         self.covariances = parameters.covariances
 
-    def at(self, parameters: Parameters) -> "Predictor":
+    def at(self, parameters: Parameters) -> Predictor:
         return Predictor(self.model, parameters, self.rows, self.treatment, self.seed)
 
     def map(self, function: Callable[[slice], Any], count: int | None = None, least: int = 4) -> list[Any]:
@@ -121,7 +121,7 @@ class Predictor:
                 Z = self.rows.groups[group].Z[block] * mask
                 products = (Z[:, :, None] * Z[:, None]).reshape(len(Z), Z.shape[1] ** 2)
                 parts.append(products @ self.covariances[group].reshape(-1, self.parameters.count))
-        return np.maximum(sum(parts), 0) if parts else None
+        return np.maximum(sum(parts[1:], parts[0]), 0) if parts else None
 
     def _picks(self, group: int, columns: Sequence[int]) -> Array:
         return np.isin(range(len(self.model.groups[group].columns)), columns)

@@ -26,11 +26,11 @@ class Sums:
     excess: Array
     is_linear: bool
 
-    def combined(self, weights: sparse.csr_array) -> "Sums":
+    def combined(self, weights: sparse.csr_array) -> Sums:
         excess = (weights if self.is_linear else abs(weights)) @ self.excess
         return Sums(weights @ self.values, excess, self.is_linear)
 
-    def logs(self) -> "Sums":
+    def logs(self) -> Sums:
         values = self.values
         if ((values.values if isinstance(values, Linearised) else values) <= 0).any():
             raise StanglmError("A ratio needs means that are positive.")
@@ -41,7 +41,7 @@ class Sums:
         return Sums(values, np.abs(self.excess), is_linear=False)
 
     @staticmethod
-    def stacked(parts: list["Sums"]) -> "Sums":
+    def stacked(parts: list[Sums]) -> Sums:
         excess, is_linear = np.vstack([part.excess for part in parts]), parts[0].is_linear
         if linearised := [part.values for part in parts if isinstance(part.values, Linearised)]:
             return Sums(Linearised.stacked(linearised), excess, is_linear)

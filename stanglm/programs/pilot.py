@@ -174,7 +174,7 @@ def _tails(posterior: _Posterior, mode: Iterate, covariances: Array, k: int) -> 
         bend = np.tanh(step / 2)
         try:
             there = posterior(mode.x + covariances / sd * np.where(is_own, step, 2 * bend))
-        except (FloatingPointError, np.linalg.LinAlgError):
+        except FloatingPointError, np.linalg.LinAlgError:
             return straight
         slope = there.gradient @ (covariances / sd * np.where(is_own, 1, 1 - bend**2))
         root = np.sign(step) * np.sqrt(2 * (mode.value - there.value))

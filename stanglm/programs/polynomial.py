@@ -28,7 +28,7 @@ class Polynomial:
     coefficients: Array
 
     @classmethod
-    def fitted(cls, variables: Array, gradients: Array, degree: int) -> "Polynomial":
+    def fitted(cls, variables: Array, gradients: Array, degree: int) -> Polynomial:
         factor_at = np.transpose(list(combinations_with_replacement(range(len(variables) + 1), degree - 1)))
         factor_at = np.pad(factor_at, ((4 - degree, 0), (0, 0)))
         monomials = _monomials(factor_at, variables)

@@ -29,7 +29,7 @@ class RowShape:
     is_wide: bool = False
 
     @classmethod
-    def of(cls, design: Design) -> "RowShape":
+    def of(cls, design: Design) -> RowShape:
         own = design.own
         return cls(
             design.family, own.is_relative, own.size > own.is_relative, design.model.series is not None, design.is_wide

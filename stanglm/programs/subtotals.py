@@ -36,7 +36,7 @@ class _Bundle:
     examples: Array
     patterns: Array
 
-    def joined(self, other: "_Bundle") -> "_Bundle":
+    def joined(self, other: _Bundle) -> _Bundle:
         return _Bundle(self.columns + other.columns, *distinct_rows(np.column_stack([self.patterns, other.patterns])))
 
 

@@ -146,7 +146,7 @@ class SurrogateProgram(TunedProgram):
             root, own = self.coordinates.root(theta)[:, :, 0], theta[self.coordinates.own, 0]
             try:
                 return self._likelihood(finer_nodes(self.nodes)).value(root, own, beta[:, 0])
-            except (FloatingPointError, np.linalg.LinAlgError):
+            except FloatingPointError, np.linalg.LinAlgError:
                 return np.nan  # which fails any check
 
         return np.array(thread_map(loglik, white.T, self.cores, "Checking the surrogate"))

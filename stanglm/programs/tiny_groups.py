@@ -46,7 +46,7 @@ class Grid:
         return intercepts, density / density.sum()
 
     @property
-    def finer(self) -> "Grid":
+    def finer(self) -> Grid:
         return Grid(self.spacing / 1.6, self.reach * 1.4, self.sd)
 
 
@@ -79,7 +79,7 @@ def log_integrals(batch: Batch, odds: Array, sd: float, grid: Grid) -> Array:
     below = np.exp(-np.outer(np.arange(trials + 1) / trials, shift))
     below, above = below[batch.successes], (below * np.exp(shift))[batch.successes]
     with np.errstate(over="ignore"):
-        return np.log(1 / math.prod(below + odds[rows, None] * above for rows in batch.rows) @ weights)
+        return np.log(np.dot(1 / math.prod(below + odds[rows, None] * above for rows in batch.rows), weights))
 
 
 def draw_intercepts(batch: Batch, odds: Array, sds: Array, start: Array, random: np.random.Generator) -> Array:

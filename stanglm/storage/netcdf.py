@@ -95,7 +95,7 @@ def load_result(path: StrPath) -> tuple[Result, dict[str, Any]]:
                 raise StanglmError(f"{path} has format version {version}, from a later stanglm. Upgrade to open it.")
             state = upgraded(unpacked(tree["stanglm"]), version)
             return _result(state, tree), state["about"]
-    except (StanglmError, MemoryError):
+    except StanglmError, MemoryError:
         raise
     except Exception as error:  # HDF5 and the layers above it each fail in their own way on a damaged file
         raise StanglmError(

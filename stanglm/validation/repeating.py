@@ -11,7 +11,7 @@ from stanglm.parallel import usable_cores
 _START_SECONDS = 2
 
 
-def run_alike(jobs: Sequence[Job], workers: Workers) -> Generator[tuple[int, Any], None, None]:
+def run_alike(jobs: Sequence[Job], workers: Workers) -> Generator[tuple[int, Any]]:
     """As `Workers.run`. Unless the user chose the workers, the first job runs here and is timed."""
     done = 0
     if workers == Workers() and len(jobs) > 1:

@@ -25,7 +25,7 @@ class Heights:
     #: Whether a fit of its own should judge it, because some estimate may be running off to infinity.
     is_doubtful: Array
 
-    def take(self, others: "Heights", places: Array, is_taken: Array) -> None:
+    def take(self, others: Heights, places: Array, is_taken: Array) -> None:
         """`others` are of the responses at `places`."""
         for name, values in vars(self).items():
             values[places[is_taken]] = getattr(others, name)[is_taken]

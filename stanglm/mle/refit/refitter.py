@@ -140,7 +140,7 @@ class Refitter:
                 whole = estimate(model, self.settings)[0]
                 return None if whole.failure or whole.separated else replace(whole.parameters, effects=())
             point = optimum.objective.on_boundary(optimum.at, optimum.curvature)[0].point
-        except (StanglmError, FloatingPointError, np.linalg.LinAlgError):
+        except StanglmError, FloatingPointError, np.linalg.LinAlgError:
             return None
         return design.parameters(point.beta[:, None], (point.root * point.sigma)[:, :, None], point.own[:, None])
 
@@ -165,7 +165,7 @@ class Refitter:
                 )
                 at, curvature = objective.maximum(at, curvature)
             is_level = at.gradient @ np.linalg.solve(curvature, at.gradient) < 1e-5
-        except (FloatingPointError, np.linalg.LinAlgError):
+        except FloatingPointError, np.linalg.LinAlgError:
             return None
         point, parent = at.point, self.parent
         could_take_nodes = parent.laplace_reason and not nodes and not parent.biased
