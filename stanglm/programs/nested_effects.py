@@ -6,72 +6,25 @@ See "Many rows" in docs/mathematics.md.
 import numpy as np
 
 from stanglm.arrays import Array, blocks_of
-from stanglm.mle.design import Design
 from stanglm.mle.nest import NestFactor, Tier
 from stanglm.notices import progress_bar
 from stanglm.parallel import thread_map
+from stanglm.programs.nested_density import DRAWS_AT_ONCE, GroupedRows, quickest_rows
 from stanglm.programs.pilot import Pilot
 from stanglm.programs.settings import SamplerSettings
 from stanglm.seeds import Stream, generator
 
-#: Each chain's draws are cut into so many stretches, which step side by side.
-_STRETCHES = 8
 _SETTLING_STEPS = 8
 _STEPS_WRITTEN_AT_ONCE = 8
 #: Logistic proposals have tails heavier than any effect's. At this scale they are closest to a standard normal.
 _SCALE = 0.58
-_BLOCK_CELLS = 2**16
-#: In a group's log-likelihood. It changes a proposal's chance by as much.
-_MOST_ROUNDING = 3e-4
-
-
-class _Rows:
-    """In blocks of whole innermost groups, which stay in the processor's cache."""
-
-    def __init__(self, design: Design, precision: type[np.floating]) -> None:
-        self.design, self.precision, inner = design, precision, design.tiers[0]
-        order, counts = np.argsort(inner.codes, kind="stable"), np.bincount(inner.codes)
-        first = np.append(0, np.cumsum(counts))
-        self.blocks, fixed = [], np.column_stack([design.X, design.offset]).astype(precision)
-        for groups in blocks_of(inner.size, _STRETCHES * len(order) // inner.size, _BLOCK_CELLS):
-            rows = order[first[groups.start] : first[groups.stop]]
-            self.blocks.append(
-                (
-                    groups,
-                    rows,
-                    first[groups] - first[groups.start],
-                    fixed[rows].T.copy(),
-                    design.Z[rows].astype(precision),
-                )
-            )
-
-    def logliks(self, coefficients: Array, effects: list[Array]) -> list[Array]:
-        """For each set of effects: (innermost groups, draws), less their constants."""
-        beta, own = np.vsplit(coefficients, [self.design.X.shape[1]])
-        totals = np.empty((len(effects), beta.shape[1], self.design.tiers[0].size))
-        with_offset = np.vstack([beta, np.ones(beta.shape[1])]).T.astype(self.precision)
-        effects = [each.astype(self.precision) for each in effects]
-        for groups, rows, starts, fixed, Z in self.blocks:
-            known, likelihood = with_offset @ fixed, self.design.own.rows(own, rows).astype(self.precision)
-            for total, each in zip(totals, effects):
-                with np.errstate(all="ignore"):  # a proposal that overflows is refused
-                    total[:, groups] = np.add.reduceat(likelihood.kernel(known + (Z @ each).T), starts, 1, float)
-        return [total.T for total in totals]
-
-
-def _quickest_rows(pilot: Pilot, coefficients: Array) -> _Rows:
-    """Single precision is several times as quick. Large counts need double."""
-    design = pilot.factor.design
-    single, double = _Rows(design, np.float32), _Rows(design, np.float64)
-    effects = np.repeat(design.times(pilot.factor.root, pilot.modes)[:, None], coefficients.shape[1], axis=1)
-    rough, exact = (rows.logliks(coefficients, [effects])[0] for rows in (single, double))
-    return single if np.abs(rough - exact).max() < _MOST_ROUNDING else double
 
 
 def draw_effects(effects: Array, pilot: Pilot, roots: Array, coefficients: Array, settings: SamplerSettings) -> None:
     """Fills `effects`. `coefficients` are beta and then the own parameters, by draw."""
-    design, rows = pilot.factor.design, _quickest_rows(pilot, coefficients[:, :4])
-    length = -(-settings.draws // _STRETCHES)
+    design, rows = pilot.factor.design, quickest_rows(pilot, coefficients[:, :4])
+    # Each chain's draws are cut into stretches, which step side by side.
+    length = -(-settings.draws // DRAWS_AT_ONCE)
 
     def run(chain: int) -> None:
         random = generator(settings.seed, Stream.INTEGRATED_EFFECTS, chain)
@@ -98,7 +51,7 @@ def draw_effects(effects: Array, pilot: Pilot, roots: Array, coefficients: Array
 
 
 def _sweep(
-    pilot: Pilot, rows: _Rows, root: Array, coefficients: Array, white: Array, random: np.random.Generator
+    pilot: Pilot, rows: GroupedRows, root: Array, coefficients: Array, white: Array, random: np.random.Generator
 ) -> Array:
     """Moves `white`, the noise of equation (23), one tier at a time, and gives the effects."""
     (nest,) = rows.design.nests
