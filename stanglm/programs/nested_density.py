@@ -4,6 +4,7 @@ import numpy as np
 
 from stanglm.arrays import Array, blocks_of
 from stanglm.mle.design import Design
+from stanglm.mle.nest import NestFactor, Tier
 from stanglm.programs.pilot import Pilot
 
 DRAWS_AT_ONCE = 8
@@ -53,3 +54,28 @@ def quickest_rows(pilot: Pilot, coefficients: Array) -> GroupedRows:
     effects = np.repeat(design.times(pilot.factor.root, pilot.modes)[:, None], coefficients.shape[1], axis=1)
     rough, exact = (rows.logliks(coefficients, [effects])[0] for rows in (single, double))
     return single if np.abs(rough - exact).max() < _MOST_ROUNDING else double
+
+
+class NestedDensity:
+    """As a function of the noise of equation (23) in docs/mathematics.md, which is (effects, draws)."""
+
+    def __init__(self, pilot: Pilot, rows: GroupedRows, root: Array, coefficients: Array) -> None:
+        (self.nest,) = rows.design.nests
+        self.rows, self.root, self.coefficients = rows, root, coefficients
+        self.factor = NestFactor(self.nest, pilot.factor.information.cross_products[0], root)
+        totals = pilot.totals[:, :1] - pilot.totals[:, 1:] @ coefficients
+        self.mean = self.factor.whiten(self.nest.times(root.transpose(1, 0, 2), totals))
+
+    def standardised(self, noise: Array) -> Array:
+        return self.factor.colour(self.mean + noise)
+
+    def __call__(self, *noises: Array) -> list[list[Array]]:
+        """For each noise, by tier: what each group's own effects add."""
+        standardised = [self.standardised(noise) for noise in noises]
+        logliks = self.rows.logliks(self.coefficients, [self.nest.times(self.root, u) for u in standardised])
+        found = [[-0.5 * (of_tier(u, tier) ** 2).sum(axis=0) for tier in self.nest.tiers] for u in standardised]
+        return [[inner + loglik, *outer] for (inner, *outer), loglik in zip(found, logliks)]
+
+
+def of_tier(values: Array, tier: Tier) -> Array:
+    return values[tier.effects].reshape(tier.width, tier.size, -1)

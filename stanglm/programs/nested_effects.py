@@ -6,10 +6,9 @@ See "Many rows" in docs/mathematics.md.
 import numpy as np
 
 from stanglm.arrays import Array, blocks_of
-from stanglm.mle.nest import NestFactor, Tier
 from stanglm.notices import progress_bar
 from stanglm.parallel import thread_map
-from stanglm.programs.nested_density import DRAWS_AT_ONCE, GroupedRows, quickest_rows
+from stanglm.programs.nested_density import DRAWS_AT_ONCE, GroupedRows, NestedDensity, of_tier, quickest_rows
 from stanglm.programs.pilot import Pilot
 from stanglm.programs.settings import SamplerSettings
 from stanglm.seeds import Stream, generator
@@ -55,25 +54,15 @@ def _sweep(
 ) -> Array:
     """Moves `white`, the noise of equation (23), one tier at a time, and gives the effects."""
     (nest,) = rows.design.nests
-    factor = NestFactor(nest, pilot.factor.information.cross_products[0], root)
-    totals = pilot.totals[:, :1] - pilot.totals[:, 1:] @ coefficients
-    mean = factor.whiten(nest.times(root.transpose(1, 0, 2), totals))
-
-    def log_densities(*noises: Array) -> list[list[Array]]:
-        """For each noise, by tier: what each group's own effects add."""
-        standardised = [factor.colour(mean + noise) for noise in noises]
-        logliks = rows.logliks(coefficients, [nest.times(root, u) for u in standardised])
-        found = [[-0.5 * (_of_tier(u, tier) ** 2).sum(axis=0) for tier in nest.tiers] for u in standardised]
-        return [[inner + loglik, *outer] for (inner, *outer), loglik in zip(found, logliks)]
-
+    density = NestedDensity(pilot, rows, root, coefficients)
     for depth, tier in enumerate(nest.tiers):
         proposal = white.copy()
-        old, new = _of_tier(white, tier), _of_tier(proposal, tier)
+        old, new = of_tier(white, tier), of_tier(proposal, tier)
         new[:] = random.logistic(0, _SCALE, new.shape)
         if depth:
-            (proposed,) = log_densities(proposal)
+            (proposed,) = density(proposal)
         else:
-            current, proposed = log_densities(white, proposal)
+            current, proposed = density(white, proposal)
         gain = 2 * np.log(np.cosh(new / (2 * _SCALE)) / np.cosh(old / (2 * _SCALE))).sum(axis=0)
         gain += proposed[depth] - current[depth]
         gain += sum(nest.children[inner, depth] @ (proposed[inner] - current[inner]) for inner in range(depth))
@@ -81,8 +70,4 @@ def _sweep(
         np.copyto(old, new, where=is_taken)
         for inner in range(depth + 1):
             np.copyto(current[inner], proposed[inner], where=is_taken[nest.parents.get((inner, depth), slice(None))])
-    return nest.times(root, factor.colour(mean + white))
-
-
-def _of_tier(values: Array, tier: Tier) -> Array:
-    return values[tier.effects].reshape(tier.width, tier.size, -1)
+    return nest.times(root, density.standardised(white))
