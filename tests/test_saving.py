@@ -105,12 +105,14 @@ def test_files_that_are_not_whole_fits_are_refused(sleep_fb, tmp_path):
         stanglm.load(path)
 
 
-def test_a_failed_save_leaves_the_earlier_file(sleep_fb, sleep_ml, tmp_path):
+@pytest.mark.parametrize("share_written", [0.1, 0.25, 0.7])
+def test_a_failed_save_leaves_the_earlier_file(share_written, sleep_fb, sleep_ml, tmp_path):
     sleep_ml.save(tmp_path / "fit.nc")
     sleep_fb.save(tmp_path / "large.nc")
+    room = int(share_written * (tmp_path / "large.nc").stat().st_size)
     code = (
         "import resource, stanglm; fit = stanglm.load('large.nc');"
-        "resource.setrlimit(resource.RLIMIT_FSIZE, (200_000, 200_000)); fit.save('fit.nc')"
+        f"resource.setrlimit(resource.RLIMIT_FSIZE, ({room}, {room})); fit.save('fit.nc')"
     )
     process = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True)
     assert process.returncode == 1

@@ -70,10 +70,12 @@ def save_result(result: Result, path: StrPath, about: dict[str, Any]) -> None:
         del tree["posterior"][name]
     # Under a Dask client, xarray would ask the cluster for a lock on the file, and fail.
     dask = sys.modules.get("dask")
-    with replacing(path) as scratch, open_for_hdf5(scratch) as file:
-        with dask.config.set(scheduler="synchronous") if dask else nullcontext():
-            tree.to_netcdf(file, engine="h5netcdf")
-        with h5netcdf.File(file, "r+") as stored:
+    with dask.config.set(scheduler="synchronous") if dask else nullcontext():
+        # In memory, because HDF5 reads this part back as it goes, and crashes if a full disk has lost some.
+        all_but_effects = tree.to_netcdf(engine="h5netcdf")
+    with replacing(path) as scratch:
+        scratch.write_bytes(all_but_effects)
+        with open_for_hdf5(scratch) as file, h5netcdf.File(file, "r+") as stored:
             for name, values in effects.items():
                 write_effects(stored["posterior"], name, values)
 
