@@ -48,9 +48,9 @@ def _coupling_data(coupling: sparse.csr_array) -> dict[str, Any]:
         "dense_coupling": coupling.toarray() if is_dense else [],
         "couplings": entries.nnz + 1,
         "coupling_value": np.append(0, entries.data),
-        "coupling_at": np.append(0, entries.indices) + 1,
+        "coupling_at": np.insert(entries.indices, 0, 0) + 1,
         "coupling_bounds": entries.indptr + 1,
-        "coupling_starts": np.append(1, entries.indptr + 2),
+        "coupling_starts": np.insert(entries.indptr + 2, 0, 1),
         "has_quick_csr": 1,
     }
 
@@ -112,7 +112,7 @@ class TunedProgram(Program):
             for (inner, outer), children in nest.children.items():
                 links = {
                     "parent": nest.parents[inner, outer],
-                    "children": np.append(0, children.indices),
+                    "children": np.insert(children.indices, 0, 0),
                     "bounds": children.indptr,
                 }
                 data |= {f"{name}{first + inner}_{first + outer}": value + 1 for name, value in links.items()}
