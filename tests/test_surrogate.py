@@ -8,8 +8,10 @@ from scipy import special
 import stanglm
 from benchmarks.cases import larger, simulate
 from stanglm.engine.engines import stanli_model
-from stanglm.programs import surrogate
+from stanglm.mle.quadrature import QuadratureLikelihood
+from stanglm.programs.nested_integral import nested_logliks
 from stanglm.programs.program import log_density_tolerance
+from stanglm.programs.settings import SamplerSettings
 from tests.densities import Oracle
 from tests.support import assert_same_posterior, program_for, quick_fit
 
@@ -50,11 +52,48 @@ def test_log_density_is_the_plain_programs(name):
     ],
     ids=["three levels", "slopes"],
 )
-def test_draws_are_those_of_the_exact_programs(formula, data, monkeypatch):
-    monkeypatch.setattr(surrogate, "_MOST_WORK", 10**5)
+def test_draws_are_those_of_the_exact_programs(formula, data):
     fit = quick_fit(formula, data, family="poisson", strategy="surrogate")
     assert fit.strategy == "surrogate"
     assert_same_posterior(fit, fit.update(strategy="transport", seed=2))
+
+
+@pytest.mark.parametrize(
+    ("formula", "family", "nodes"),
+    [
+        ("y ~ x + (1 | g)", "negative_binomial", (14,)),
+        ("y ~ x + (1 | g) + (1 | top)", "poisson", (14, 7)),
+        ("y ~ x + offset(x / 9) + (x | g)", "poisson", (14,)),
+    ],
+)
+def test_the_likelihood_of_many_draws_is_that_of_each(formula, family, nodes):
+    data = simulate(1500, 60, "poisson", outer=12, slope_sd=0.3, seed=8)
+    program = program_for(formula, data, "transport", family=family)
+    coordinates, white = program.coordinates, np.random.default_rng(2).normal(size=(9, 11))
+    theta, beta = program.pilot.whitening(white[: coordinates.size] / 2, white[-2:])
+    roots, own = coordinates.root(theta), theta[coordinates.own]
+    found = nested_logliks(program.pilot, nodes, roots, np.vstack([beta, own]), SamplerSettings(1))
+    each = QuadratureLikelihood(program.design, nodes)
+    expected = [each.value(roots[:, :, draw], own[:, draw], beta[:, draw]) for draw in range(11)]
+    assert np.std(expected) > 0.5
+    assert np.std(found - expected) < log_density_tolerance(4000) / 2
+
+
+def test_many_coefficients_get_a_rough_surrogate_and_exact_weights(capsys):
+    data = simulate(4000, 100, "poisson", seed=9).assign(site=np.random.default_rng(9).integers(14, size=4000))
+    fit = quick_fit("y ~ x + factor(site) + (1 | g)", data, family="poisson", strategy="surrogate", progress=True)
+    assert (fit.strategy, fit.reruns) == ("surrogate", ())
+    assert "Weighting" in capsys.readouterr().err
+    assert_same_posterior(fit, fit.update(strategy="transport", seed=2))
+
+
+def test_weights_mend_a_surrogate_that_is_wrong():
+    program = program_for("y ~ x + (1 | g)", BINARY, "surrogate")
+    program.polynomial.coefficients[-1, 0] += 0.2  # which tilts the last variable by a fifth of its SD
+    white = np.random.default_rng(3).normal(size=(3, 100))
+    weights = program.log_weights({"theta_white": white[:1] / 2, "beta_white": white[1:]}, SamplerSettings(1))
+    variables = program._variables(*program.pilot.whitening(white[:1] / 2, white[1:]))
+    assert np.std(weights + 0.2 * variables[-1]) < log_density_tolerance(4000)
 
 
 def test_skewed_effects_have_their_conditional_distribution():
@@ -86,7 +125,7 @@ def test_large_counts_keep_their_digits():
 
 
 def test_a_surrogate_that_is_too_rough_gives_way_before_sampling(monkeypatch):
-    monkeypatch.setattr(surrogate, "log_density_tolerance", lambda draws: 1e-9)
+    monkeypatch.setattr("stanglm.programs.surrogate.log_density_tolerance", lambda draws: 1e-12)
     assert program_for("y ~ x + (1 | g)", BINARY).strategy == "transport"
     with pytest.raises(stanglm.StanglmError, match="surrogate strategy cannot fit"):
         program_for("y ~ x + (1 | g)", BINARY, "surrogate")

@@ -13,6 +13,8 @@ from stanglm.seeds import Stream, generator
 
 #: Errors spread more widely than this would leave under nine draws in ten effective.
 _MOST_ERROR = 0.3
+#: The log of a weight over the median. A heavier draw shows a tail that the run hardly visited.
+_HEAVIEST = 1.5
 
 
 def corrected(program: Program, values: Mapping[str, Array], settings: SamplerSettings) -> Mapping[str, Array]:
@@ -29,10 +31,9 @@ def corrected(program: Program, values: Mapping[str, Array], settings: SamplerSe
     if spread < _MOST_ERROR:
         if settings.progress:
             notify(f"Weighting the draws by the exact likelihood, which the {program.strategy} strategy approximates.")
-        errors = program.log_density_errors(values, settings)
-        assert errors is not None
-        if np.abs(errors - np.median(errors)).max() < 5 * _MOST_ERROR:
-            return _select(values, resampled(-errors.reshape(settings.chains, -1), settings.seed))
+        log_weights = program.log_weights(values, settings)
+        if log_weights.std() < _MOST_ERROR and log_weights.max() - np.median(log_weights) < _HEAVIEST:
+            return _select(values, resampled(log_weights.reshape(settings.chains, -1), settings.seed))
     raise InaccurateError(f"the {program.strategy} strategy strayed from the exact likelihood")
 
 

@@ -75,7 +75,8 @@ class QuadratureLikelihood(LaplaceLikelihood):
             grid[1:][own] = np.tile(points, grid.shape[1] // len(log_weights))
             self.grids.insert(0, grid)
             self.log_weights.insert(0, log_weights)
-        self._own_node = np.repeat(np.eye(design.width), [design.tiers[d].size for d in self.nest.depth_of], axis=0)
+        #: (effects, columns): which entry of t each effect takes.
+        self.own_node = np.repeat(np.eye(design.width), [design.tiers[d].size for d in self.nest.depth_of], axis=0)
         self._order = np.argsort(design.tiers[0].codes, kind="stable")
         self._first_row = np.append(0, np.cumsum(np.bincount(design.tiers[0].codes)))
 
@@ -90,7 +91,7 @@ class QuadratureLikelihood(LaplaceLikelihood):
         """Equation (14)."""
         design, nest, factor = self.design, self.nest, modes.factor
         assert isinstance(factor, NestedFactor)
-        spread = factor.nested.colour(self._own_node)
+        spread = factor.nested.colour(self.own_node)
         u_map = np.column_stack([modes.u, spread])
         eta_map = np.column_stack([modes.eta, design.Z @ design.times(factor.root, spread)])
         inside = np.empty((design.tiers[0].size, self.grids[0].shape[1]))

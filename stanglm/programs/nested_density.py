@@ -1,5 +1,7 @@
 """The exact log-density of nested effects, by group, for several draws of the other parameters at once."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from stanglm.arrays import Array, blocks_of
@@ -9,8 +11,6 @@ from stanglm.programs.pilot import Pilot
 
 DRAWS_AT_ONCE = 8
 _BLOCK_CELLS = 2**16
-#: In a group's log-likelihood. It changes a proposal's chance by as much.
-_MOST_ROUNDING = 3e-4
 
 
 class GroupedRows:
@@ -47,13 +47,13 @@ class GroupedRows:
         return [total.T for total in totals]
 
 
-def quickest_rows(pilot: Pilot, coefficients: Array) -> GroupedRows:
-    """Single precision is several times as quick. Large counts need double."""
-    design = pilot.factor.design
+def quickest_rows(pilot: Pilot, coefficients: Array, is_harmless: Callable[[Array], bool]) -> GroupedRows:
+    """Single precision is several times as quick. `is_harmless` judges its rounding errors: (groups, a few draws)."""
+    design, coefficients = pilot.factor.design, coefficients[:, :4]
     single, double = GroupedRows(design, np.float32), GroupedRows(design, np.float64)
     effects = np.repeat(design.times(pilot.factor.root, pilot.modes)[:, None], coefficients.shape[1], axis=1)
     rough, exact = (rows.logliks(coefficients, [effects])[0] for rows in (single, double))
-    return single if np.abs(rough - exact).max() < _MOST_ROUNDING else double
+    return single if is_harmless(rough - exact) else double
 
 
 class NestedDensity:

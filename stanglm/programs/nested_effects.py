@@ -17,11 +17,14 @@ _SETTLING_STEPS = 8
 _STEPS_WRITTEN_AT_ONCE = 8
 #: Logistic proposals have tails heavier than any effect's. At this scale they are closest to a standard normal.
 _SCALE = 0.58
+#: In a group's log-likelihood. It changes a proposal's chance by as much.
+_MOST_ROUNDING = 3e-4
 
 
 def draw_effects(effects: Array, pilot: Pilot, roots: Array, coefficients: Array, settings: SamplerSettings) -> None:
     """Fills `effects`. `coefficients` are beta and then the own parameters, by draw."""
-    design, rows = pilot.factor.design, quickest_rows(pilot, coefficients[:, :4])
+    design = pilot.factor.design
+    rows = quickest_rows(pilot, coefficients, lambda errors: np.abs(errors).max() < _MOST_ROUNDING)
     # Each chain's draws are cut into stretches, which step side by side.
     length = -(-settings.draws // DRAWS_AT_ONCE)
 

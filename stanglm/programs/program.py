@@ -87,6 +87,12 @@ class Program:
         """Where the program approximates the log-density: by draw, how far it lies above the exact one."""
         return None
 
+    def log_weights(self, values: Mapping[str, Array], settings: SamplerSettings) -> Array:
+        """The same for a whole run, negated and up to a constant: the weights that make its draws exact."""
+        errors = self.log_density_errors(values, settings)
+        assert errors is not None
+        return -errors
+
 
 @cache
 def _templates() -> jinja2.Environment:

@@ -15,6 +15,7 @@ from stanglm.mle.quadrature import QuadratureLikelihood, node_count
 from stanglm.parallel import thread_map
 from stanglm.programs.coordinates import Coordinates
 from stanglm.programs.nested_effects import draw_effects
+from stanglm.programs.nested_integral import nested_logliks
 from stanglm.programs.pilot import Pilot
 from stanglm.programs.polynomial import Polynomial, monomial_count
 from stanglm.programs.program import InaccurateError, checked_draws, error_spread, log_density_tolerance
@@ -22,9 +23,20 @@ from stanglm.programs.settings import SamplerSettings
 from stanglm.programs.tuned import TunedProgram
 from stanglm.programs.whitening import STRIDE
 
-#: Evaluations of the likelihood, times nodes a row. Past it, other strategies are about as quick.
-_MOST_WORK = 12_000
-_POINTS_PER_MONOMIAL = 1.5
+#: Work is points of the polynomial's fit times nodes a row. Transport takes as long as this much of it, times the
+#: fourth root of rows times effects: more effects take more steps, and more rows leave the processor's cache.
+_TRANSPORT_WORK = 150
+_PATIENCE_WHEN_NAMED = 10
+#: By degree. A quadratic leaves the most, whose noise more points average out.
+_POINTS_PER_MONOMIAL = {2: 3, 3: 1.5, 4: 1.5}
+#: About how many times smaller one more degree makes a small error.
+_DEGREE_GAIN = 15
+#: So many draws are weighted in the time of one point of the polynomial's fit.
+_DRAWS_PER_POINT = 10
+#: Weights for an error within this spread cost under a twentieth of the draws.
+_MOST_WEIGHTED_ERROR = 0.1
+#: The weights have long tails, which the few checked draws can miss.
+_TRIAL_DRAWS = 200
 _STEP = 1e-3
 
 
@@ -43,9 +55,13 @@ class SurrogateProgram(TunedProgram):
     def __init__(self, coordinates: Coordinates, pilot: Pilot, settings: SamplerSettings) -> None:
         """Raises `InaccurateError` if no polynomial within reach is accurate enough."""
         super().__init__(coordinates, pilot, first_sampled=coordinates.design.effect_count)
-        self.cores, self.tolerance = settings.cores, log_density_tolerance(settings.total_draws)
+        self.settings, self.tolerance = settings, log_density_tolerance(settings.total_draws)
         self.size = coordinates.size + self.design.X.shape[1]
-        self._require_affordable(3, fewest_nodes(self.design))
+        self.most_work = _TRANSPORT_WORK * (len(self.design.y) * max(self.design.effect_count, self.size)) ** 0.25
+        self.most_work *= _PATIENCE_WHEN_NAMED if settings.strategy == "surrogate" else 1
+        self.weighting_points = settings.total_draws // _DRAWS_PER_POINT
+        self.degrees = (3, 4) if self._point_count(4) - self._point_count(3) <= self.weighting_points else (2, 3)
+        self._require_affordable(self._point_count(self.degrees[0]), fewest_nodes(self.design))
         theta, beta = pilot.whitening.theta_centre[:, None], pilot.whitening.beta_centre[:, None]
         self.centre = self._coefficients(theta, beta)
         self.bend_slope, self.bend_shift, self.variable_of_theta = self._bends()
@@ -79,7 +95,7 @@ class SurrogateProgram(TunedProgram):
         star = self._split(_star(white))
 
         def slopes(nodes: Nodes) -> Array:
-            self._require_affordable(3, nodes, allowance=3)
+            self._require_affordable(self._point_count(self.degrees[0]), nodes, allowance=3)
             return self._exact_slopes(nodes, *star)
 
         def agree(coarse: Array, fine: Array) -> bool:
@@ -149,7 +165,31 @@ class SurrogateProgram(TunedProgram):
             except FloatingPointError, np.linalg.LinAlgError:
                 return np.nan  # which fails any check
 
-        return np.array(thread_map(loglik, white.T, self.cores, "Checking the surrogate"))
+        return np.array(thread_map(loglik, white.T, self.settings.cores, "Checking the surrogate"))
+
+    def _quick_logliks(self, nodes: Nodes, white: Array) -> Array:
+        if not nodes:
+            return self._exact_logliks(white)
+        theta, beta = self._split(white)
+        roots, coefficients = self.coordinates.root(theta), self._coefficients(theta, beta)
+        return nested_logliks(self.pilot, nodes, roots, coefficients, self.settings)
+
+    def _log_weights(self, polynomial: Polynomial, white: Array) -> Array:
+        """By the quick likelihood, once it has enough nodes to be the exact one at some of the draws."""
+        chosen, counts = checked_draws(white[0])
+
+        def logliks(nodes: Nodes) -> Array:
+            self._require_affordable(self.weighting_points, nodes, allowance=3)
+            return self._quick_logliks(nodes, white[:, chosen])
+
+        def agree(coarse: Array, fine: Array) -> bool:
+            return error_spread(coarse - fine, counts) < self.tolerance / 2
+
+        nodes, quick, _ = add_nodes(self.design, fewest_nodes(self.design), logliks, agree)
+        self._require_affordable(self.weighting_points, nodes)
+        if not error_spread(quick - self._exact_logliks(white[:, chosen]), counts) < self.tolerance:
+            raise InaccurateError("the draws of a surrogate cannot be weighted accurately")
+        return -self._errors(polynomial, white, self._quick_logliks(nodes, white))
 
     def _errors(self, polynomial: Polynomial, white: Array, exact: Array) -> Array:
         theta, beta = self._split(white)
@@ -157,37 +197,51 @@ class SurrogateProgram(TunedProgram):
         working = np.concatenate([self._working_loglik(theta[:, part], beta[:, part]) for part in parts])
         return working + polynomial(self._variables(theta, beta)) - exact
 
-    def _is_affordable(self, degree: int, nodes: Nodes, allowance: float = 1) -> bool:
-        return self._point_count(degree) * node_count(self.design, nodes) <= _MOST_WORK * allowance
+    def _is_affordable(self, points: int, nodes: Nodes, allowance: float = 1) -> bool:
+        return points * node_count(self.design, nodes) <= self.most_work * allowance
 
-    def _require_affordable(self, degree: int, nodes: Nodes, allowance: float = 1) -> None:
-        if not self._is_affordable(degree, nodes, allowance):
+    def _require_affordable(self, points: int, nodes: Nodes, allowance: float = 1) -> None:
+        if not self._is_affordable(points, nodes, allowance):
             raise InaccurateError("an accurate surrogate would take too long to fit")
 
+    def _is_quickest(self, points: int) -> bool:
+        """Whether to take so many more points, sooner than weights or transport."""
+        beats_weights = points <= self.weighting_points or not self._is_affordable(self.weighting_points, self.nodes)
+        return points > 0 and beats_weights and self._is_affordable(points, self.nodes)
+
     def _point_count(self, degree: int) -> int:
-        return int(_POINTS_PER_MONOMIAL * monomial_count(self.size, degree)) + 16
+        return int(_POINTS_PER_MONOMIAL[degree] * monomial_count(self.size, degree)) + 16
 
     def _polynomial(self) -> Polynomial:
-        """Of the lowest degree that is accurate at other points."""
+        """Accurate at other points, or close enough for weights to mend where they cost less than accuracy."""
         random = np.random.default_rng(0)
         sds = np.where(np.arange(self.size) < self.coordinates.size, 1 / STRIDE, 1)[:, None]
         likely = sds * random.standard_normal((self.size, 4000))
         chosen, counts = checked_draws(likely[0])
         checked = likely[:, chosen]
         exact, white, gradients = self._exact_logliks(checked), np.empty((self.size, 0)), []
-        for degree in (3, 4):
-            self._require_affordable(degree, self.nodes)
+        last_count = self._point_count(self.degrees[-1])
+        self._require_affordable(self._point_count(self.degrees[0]), self.nodes)
+        for degree in self.degrees:
             new = 1.15 * sds * random.standard_normal((self.size, self._point_count(degree) - white.shape[1]))
-            gradients += thread_map(self._remainder_gradient, new.T, self.cores, "Fitting a surrogate")
+            gradients += thread_map(self._remainder_gradient, new.T, self.settings.cores, "Fitting a surrogate")
             white = np.hstack([white, new])
             polynomial = Polynomial.fitted(self._variables(*self._split(white)), np.transpose(gradients), degree)
             error = error_spread(self._errors(polynomial, checked, exact), counts)
-            # Failing the check after sampling costs far more than one more degree does.
-            is_last = degree == 4 or not self._is_affordable(4, self.nodes)
-            if error < (1 if is_last else 0.35) * self.tolerance:
+            further = last_count - len(gradients)
+            should_rise = error < _DEGREE_GAIN * self.tolerance and self._is_quickest(further)
+            # The check after sampling is at other points, so a narrow pass may fail there.
+            if error < (0.5 if should_rise else 1) * self.tolerance:
                 return polynomial
-            if not error < 15 * self.tolerance:  # further than one more degree could mend
+            if should_rise:
+                continue
+            if error < _MOST_WEIGHTED_ERROR:
+                error = self._log_weights(polynomial, likely[:, :_TRIAL_DRAWS]).std()
+                if error < _MOST_WEIGHTED_ERROR:
+                    return polynomial
+            if not error < 5 * _MOST_WEIGHTED_ERROR:  # further than one more degree could mend
                 break
+            self._require_affordable(further + self.weighting_points, self.nodes)
         raise InaccurateError("no surrogate is close enough to the exact likelihood")
 
     def _surrogate_data(self) -> dict[str, Any]:
@@ -209,11 +263,18 @@ class SurrogateProgram(TunedProgram):
         }
 
     def log_density_errors(self, values: Mapping[str, Array], settings: SamplerSettings) -> Array:
-        white = np.vstack([values[name] for name in ("theta_white", "beta_white") if name in values])
+        white = _white(values)
         return self._errors(self.polynomial, white, self._exact_logliks(white))
+
+    def log_weights(self, values: Mapping[str, Array], settings: SamplerSettings) -> Array:
+        return self._log_weights(self.polynomial, _white(values))
 
     def _fill_effects(self, effects: Array, theta: Array, beta: Array, white: Array, settings: SamplerSettings) -> None:
         draw_effects(effects, self.pilot, self.coordinates.root(theta), self._coefficients(theta, beta), settings)
+
+
+def _white(values: Mapping[str, Array]) -> Array:
+    return np.vstack([values[name] for name in ("theta_white", "beta_white") if name in values])
 
 
 def _star(point: Array) -> Array:
