@@ -19,6 +19,13 @@ def one_level(family, rows):
     return data
 
 
+def with_sites(rows):
+    """With a factor of 30 levels, of which the rarest has a thirtieth of the rows of the commonest."""
+    shares = 1 / np.arange(1, 31)
+    sites = np.random.default_rng(25).choice(30, rows, p=shares / shares.sum())
+    return one_level("bernoulli", rows).assign(site=sites)
+
+
 CASES = {
     "gaussian-100k": simulated("(x | g)", 100_000, 1_000, "gaussian", slope_sd=0.15, seed=21),
     "gaussian-1m": simulated("(x | g)", 1_000_000, 10_000, "gaussian", slope_sd=0.15, seed=22),
@@ -27,6 +34,7 @@ CASES = {
         for family in ("bernoulli", "poisson", "negative_binomial")
         for size, rows in (("10k", 10_000), ("100k", 100_000), ("1m", 1_000_000))
     },
+    "sites-100k": Case("y ~ x + arm + level + factor(site) + (1 | g)", "bernoulli", partial(with_sites, 100_000)),
     "InstEval": Case.of_lme4("insteval"),
     **{name: case for name, case in RATINGS.items() if case.family == "gaussian"},
 }
