@@ -149,8 +149,13 @@ class NestFactor:
         return (self.root[own, None, k] * self.root[None, own.start :, a]).reshape(-1, self.root.shape[2])
 
     @property
+    def log_determinants(self) -> Array:
+        """One for each Lambda."""
+        return np.sum([np.log(pivot).sum(axis=0) for pivot in self.pivots], axis=0)
+
+    @property
     def log_determinant(self) -> float:
-        return float(sum(np.log(pivot).sum() for pivot in self.pivots))
+        return float(self.log_determinants.sum())
 
     def forward(self, right: list[Any]) -> list[Any]:
         """L^-1 right"""

@@ -33,7 +33,7 @@ def nested_logliks(pilot: Pilot, nodes: Nodes, roots: Array, coefficients: Array
             mass = inside.reshape(-1, len(log_weights), *inside.shape[1:]) + log_weights[:, None, None]
             inside = special.logsumexp(mass, axis=1)
         constants = np.array([design.own.rows(each).constant().sum() if own.size else 0 for each in own.T[draws]])
-        return inside[0].sum(axis=0) - sum(np.log(pivot).sum(axis=0) for pivot in density.factor.pivots) / 2 + constants
+        return inside[0].sum(axis=0) - density.factor.log_determinants / 2 + constants
 
     blocks = blocks_of(roots.shape[2], 1, DRAWS_AT_ONCE)
     return np.concatenate(thread_map(logliks, blocks, settings.cores, "Computing the exact likelihood"))

@@ -85,7 +85,7 @@ class SurrogateProgram(TunedProgram):
         for nest, blocks in zip(self.nests, self.cross_products):
             factor = NestFactor(nest, blocks, self.coordinates.root(theta))
             white = factor.whiten(nest.times(factor.root.transpose(1, 0, 2), self._residual_totals(coefficients)))
-            loglik += ((white**2).sum(axis=0) - sum(np.log(pivot).sum(axis=0) for pivot in factor.pivots)) / 2
+            loglik += ((white**2).sum(axis=0) - factor.log_determinants) / 2
         return loglik
 
     def _bends(self) -> tuple[Array, Array, Array]:
