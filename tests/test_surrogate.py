@@ -125,7 +125,7 @@ def test_large_counts_keep_their_digits():
 
 
 def test_a_surrogate_that_is_too_rough_gives_way_before_sampling(monkeypatch):
-    monkeypatch.setattr("stanglm.programs.exact_likelihood.log_density_tolerance", lambda draws: 1e-12)
+    monkeypatch.setattr("stanglm.programs.exact_likelihood.log_density_tolerance", lambda draws: 1e-9)
     assert program_for("y ~ x + (1 | g)", BINARY).strategy == "transport"
     with pytest.raises(stanglm.StanglmError, match="surrogate strategy cannot fit"):
         program_for("y ~ x + (1 | g)", BINARY, "surrogate")
