@@ -91,7 +91,7 @@ def test_weights_mend_a_surrogate_that_is_wrong():
     program = program_for("y ~ x + (1 | g)", BINARY, "surrogate")
     program.polynomial.coefficients[-1, 0] += 0.2  # which tilts the last variable by a fifth of its SD
     white = np.random.default_rng(3).normal(size=(3, 100))
-    weights = program.log_weights({"theta_white": white[:1] / 2, "beta_white": white[1:]}, SamplerSettings(1))
+    weights = program.weighted({"theta_white": white[:1] / 2, "beta_white": white[1:]}, SamplerSettings(1))[1]
     variables = program._variables(*program.pilot.whitening(white[:1] / 2, white[1:]))
     assert np.std(weights + 0.2 * variables[-1]) < log_density_tolerance(4000)
 

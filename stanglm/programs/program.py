@@ -24,6 +24,8 @@ INIT_RADIUS = 2.5
 FIRST_STEP_SIZE = 0.4
 #: At how many points an approximate log-density is compared with a more exact one.
 _CHECKED_DRAWS = 24
+#: The log of a draw's weight over the median. A heavier draw shows a tail that the run hardly visited.
+HEAVIEST = 1.5
 
 
 class InaccurateError(EngineError):
@@ -71,6 +73,8 @@ class Program:
     digits: int
     #: Whether a pilot fit has made the posterior close to standard normal.
     is_white = False
+    #: Whether its draws need weights, whatever a check might find.
+    is_rough = False
 
     def learns_metric(self, tuning: Tuning) -> bool:
         """A short warm-up would estimate the posterior's scales less well than the pilot did."""
@@ -87,11 +91,11 @@ class Program:
         """Where the program approximates the log-density: by draw, how far it lies above the exact one."""
         return None
 
-    def log_weights(self, values: Mapping[str, Array], settings: SamplerSettings) -> Array:
-        """The same for a whole run, negated and up to a constant: the weights that make its draws exact."""
+    def weighted(self, values: Mapping[str, Array], settings: SamplerSettings) -> tuple[Mapping[str, Array], Array]:
+        """A run's values, with any that were drawn along with the weights, and the log weights that make them exact."""
         errors = self.log_density_errors(values, settings)
         assert errors is not None
-        return -errors
+        return values, -errors
 
 
 @cache

@@ -179,8 +179,8 @@ class SurrogateProgram(TunedProgram):
         white = _white(values)
         return self._errors(self.polynomial, white, self.exact.logliks(white))
 
-    def log_weights(self, values: Mapping[str, Array], settings: SamplerSettings) -> Array:
-        return self._log_weights(self.polynomial, _white(values))
+    def weighted(self, values: Mapping[str, Array], settings: SamplerSettings) -> tuple[Mapping[str, Array], Array]:
+        return values, self._log_weights(self.polynomial, _white(values))
 
     def _fill_effects(self, effects: Array, theta: Array, beta: Array, white: Array, settings: SamplerSettings) -> None:
         draw_effects(effects, self.pilot, self.coordinates.root(theta), self._coefficients(theta, beta), settings)
