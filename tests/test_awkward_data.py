@@ -87,6 +87,22 @@ def test_a_prior_that_overrules_the_data_is_named(sleep_fb):
     assert "overrule" not in repr(sleep_fb)
 
 
+@pytest.mark.parametrize("prior", ["exponential(2)", "gamma(2, 3)", "decov(1, 1, 1, 0.5)"])
+def test_a_prior_with_a_long_tail_can_overrule_an_sd(prior):
+    fit = quick_fit(
+        "Reaction ~ Days + (1 | Subject)", dataset("sleepstudy"), priors={"cov" if "decov" in prior else "sd": prior}
+    )
+    assert "overrule the data: sd__(Intercept)[Subject] is" in words(fit)
+
+
+@pytest.mark.parametrize(("rate", "spared"), [(0.07, "MLResult.fitted"), (0.15, "SpreadIntervals.__getitem__")])
+def test_printing_spares_the_work_that_could_not_find_a_prior_at_fault(rate, spared, monkeypatch):
+    priors = {"sd": f"exponential({rate})"}
+    fit = quick_fit("Reaction ~ Days + (1 | Subject)", dataset("sleepstudy"), priors=priors)
+    monkeypatch.delattr(f"stanglm.summaries.overruling.{spared}")
+    assert "overrule" not in repr(fit)
+
+
 def test_an_update_keeps_the_other_priors_and_none_resets_one():
     fit = quick_fit(SLEEP, dataset("sleepstudy"), priors={"b": "normal(0, 9)", "cor": "lkj(2)"}, prior_only=True)
     for change, expected in [("normal(0, 3)", {"b", "cor"}), (None, {"cor"})]:

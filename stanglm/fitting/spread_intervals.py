@@ -18,6 +18,8 @@ from stanglm.parallel import single_threaded_blas
 
 #: Below this standard error, on the log or atanh scale, Wald's ends are within about 2% of the width of the profile's.
 _WALD_AGREES = 0.06
+#: Below this they are still a fair guide.
+_WALD_GUIDES = 0.3
 _MANY_ROWS = 2000
 #: Intervals, times parameters, times rows and nodes. It is a few seconds' worth.
 _MOST_QUICK_WORK = 3_000_000
@@ -62,6 +64,12 @@ class SpreadIntervals:
         if min(self[first + column][0] for column in pair) == 0:  # with that SD at zero, any correlation fits
             return np.array([-1.0, 1.0])
         return self._profiles.correlation(group, pair)
+
+    def wald_distance(self, position: int, value: float) -> float:
+        """From the estimate, in SEs on the log or atanh scale. NaN where those are no guide."""
+        with np.errstate(all="ignore"):
+            there, here = (np.log if self.is_positive[position] else np.arctanh)([value, self.values[position]])
+            return float(abs(there - here) / self.errors[position]) if self.errors[position] < _WALD_GUIDES else np.nan
 
     def _needs_profile(self, position: int) -> bool:
         agrees = self.allows_wald and self.errors[position] < _WALD_AGREES and self.model.nobs > _MANY_ROWS

@@ -20,6 +20,8 @@ from stanglm.model.priors import Prior, VectorPrior
 
 #: A prior that moves an estimate by two SEs has a pull of at least twice this.
 _FELT = 0.6
+#: In SEs. A median this near the estimate is inside the interval, which then need not be profiled.
+_SURELY_INSIDE = 1
 _found: WeakKeyDictionary[BayesResult, dict[str, tuple[float, Array]]] = WeakKeyDictionary()
 
 
@@ -42,8 +44,10 @@ def overruled(result: BayesResult) -> dict[str, tuple[float, Array]]:
 def _is_felt(prior: Prior, draws: Array) -> bool:
     centre, spread = prior.used.centre_and_spread
     draws = np.log(draws) if "log_scale" in prior.used.named else draws
-    pulls = draws.std(axis=-1) / spread * np.maximum(np.abs(draws.mean(axis=-1) - centre) / spread, 1)
-    return bool(np.any(pulls > _FELT))
+    distances = np.abs(draws.mean(axis=-1) - centre) / spread
+    if prior.used.name in ("exponential", "gamma", "decov"):  # whose tails pull no harder far out
+        distances = np.minimum(distances, centre / spread)
+    return bool(np.any(draws.std(axis=-1) / spread * np.maximum(distances, 1) > _FELT))
 
 
 def _candidates(result: BayesResult) -> Iterator[tuple[str, float, Array]]:
@@ -92,4 +96,6 @@ def _candidates(result: BayesResult) -> Iterator[tuple[str, float, Array]]:
         spreads = SpreadIntervals(model, ml().estimate, interval)
         named = [pair for part in parts for pair in zip(part.names, part.values)]
         for position in np.flatnonzero(is_felt).tolist():
-            yield named[position][0], np.median(named[position][1]), spreads[position]
+            name, median = named[position][0], np.median(named[position][1])
+            if not spreads.wald_distance(position, median) < _SURELY_INSIDE:
+                yield name, median, spreads[position]
