@@ -43,6 +43,8 @@ class Case:
     others: dict = field(default_factory=dict)
     #: Of the 72 rows, in the same groups.
     copies: int = 1
+    #: A third of the prior mean of an SD.
+    scale: float = 0.25
 
 
 CASES = {
@@ -58,6 +60,7 @@ CASES = {
     "quadrature binomial": Case("quadrature", "(1 | pair)", "binomial"),
     "surrogate bernoulli": Case("auto", "(1 | a)", "bernoulli", copies=56),
     "surrogate negative_binomial": Case("auto", "(1 | a)", "negative_binomial", copies=56),
+    "surrogate slopes": Case("auto", "(x | six)", "bernoulli", copies=10, scale=0.8),
     "plain gaussian": Case("plain", "(x | a)", "gaussian"),
     "plain bernoulli": Case("plain", "(1 | a) + (1 | c)", "bernoulli"),
     "plain binomial": Case("plain", "(1 | a)", "binomial"),
@@ -86,12 +89,13 @@ def template(case, engine):
     data = pd.DataFrame(
         {"pair": rows // 2, "a": rows // 6, "b": rows // 18, "c": rows % 5, "n": 1 + rows % 4, "t": rows % 6 * 3 // 2}
     )
+    data["six"] = data.index // 6
     family = find_family(case.family, case.link)
     y = rows % 4 if family.support.has_categories else rows % 2 if family.support.is_discrete else (rows % 7 + 1) / 9
     data = data.assign(
         x=np.random.default_rng(0).normal(size=len(rows)), y=y * (rows % 3 > 0) if "hurdle" in case.others else y
     )
-    priors = {"b": "student_t(8, 0, 0.4)", "cov": "decov(2, 2, 3, 0.25)"}
+    priors = {"b": "student_t(8, 0, 0.4)", "cov": f"decov(2, 2, 3, {case.scale})"}
     priors |= {"threshold": "normal(0, 1.5)"} if family.support.has_categories else {"Intercept": "normal(0, 0.7)"}
     own = [own.name for own in family.own]["dispersion" in case.others or "se(" in case.additions :]
     priors |= {name: "gamma(6, 6)" if name == "sigma" else "gamma(6, 1)" for name in own}

@@ -22,6 +22,7 @@ class Stream(IntEnum):
     SIMULATIONS = 8
     CHECKS = 9
     RESAMPLING = 20
+    SHIFTS = 21
 
 
 def generator(seed: int, stream: Stream, *part: int) -> np.random.Generator:

@@ -17,6 +17,7 @@ COMMON_SHAPES = (
     *(("transport", family, depths) for family in ("bernoulli", "binomial", "poisson") for depths in _STRUCTURES),
     *(("quadrature", "bernoulli", depths) for depths in ((), (1,))),
     ("surrogate", "bernoulli", (1,)),
+    ("small_slopes", "bernoulli", ()),
 )
 _MOST_BUILDS_AT_ONCE = 4  # each needs about 2 GB
 

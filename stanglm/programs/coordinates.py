@@ -172,6 +172,9 @@ class Coordinates:
             - 2 * self.lkj_power[self.correlation_at] @ np.log(np.cosh(theta[self.own.stop :]))
         )
 
+    def log_prior(self, theta: Array, beta: Array) -> Array:
+        return self.theta_log_prior(theta) + self.beta_kernels.log_density(self.beta_prior_map @ beta)
+
     def beta_log_prior(self, beta: Array) -> tuple[float, Array, Array]:
         """With its gradient, and the precision of the normal prior that has the same gradient here."""
         kernels, scaled = self.beta_kernels, self.beta_prior_map @ beta

@@ -19,7 +19,7 @@ from stanglm.programs.tuned import TunedProgram
 MOST_TRIALS = 12
 _LARGEST_EXPONENT = 600  # exp overflows at 709
 #: How much a normal intercept's variance flattens a logistic curve (Zeger, Liang and Albert, 1988).
-_LOGIT_ATTENUATION = 0.346
+LOGIT_ATTENUATION = 0.346
 
 
 def obstacle(design: Design) -> str | None:
@@ -60,8 +60,8 @@ class QuadratureProgram(TunedProgram):
     @property
     def _attenuation_terms(self) -> tuple[float, Array]:
         """Integrating the tiny groups out flattens the likelihood of everything else."""
-        floor = 1 / (1 + _LOGIT_ATTENUATION * self.pilot.factor.root[0, 0] ** 2)
-        return floor, floor * _LOGIT_ATTENUATION * np.eye(self.design.width)[0]
+        floor = 1 / (1 + LOGIT_ATTENUATION * self.pilot.factor.root[0, 0] ** 2)
+        return floor, floor * LOGIT_ATTENUATION * np.eye(self.design.width)[0]
 
     def _working_model(self) -> tuple[list[Nest], list[list[Array]], Array]:
         """The outer tiers' share, with the innermost effects eliminated at the pilot's SD."""

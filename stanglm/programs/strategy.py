@@ -15,13 +15,15 @@ from stanglm.model.priors import Priors
 from stanglm.notices import notify, progress_bar
 from stanglm.programs import quadrature, surrogate
 from stanglm.programs.coordinates import Coordinates
-from stanglm.programs.pilot import fit_pilot
+from stanglm.programs.pilot import Pilot, fit_pilot
 from stanglm.programs.plain import PlainProgram
 from stanglm.programs.program import InaccurateError, Program
 from stanglm.programs.settings import SamplerSettings
+from stanglm.programs.small_slopes import SmallSlopesProgram, has_small_slopes
 from stanglm.programs.tuned import MarginalProgram, TransportProgram
 
 _FEWEST_TINY_GROUPS = 30
+_FEWEST_SLOPES = 100
 _MANY_ROWS = 4000
 #: Trials for each effect.
 _SMALL_GROUP, _TINY_GROUP = 20, 8
@@ -52,12 +54,18 @@ def choose_program(model: Model, priors: Priors, settings: SamplerSettings) -> P
 
 
 def _program(strategy: str, coordinates: Coordinates, settings: SamplerSettings) -> Program:
-    pilot = fit_pilot(coordinates, _pilot_likelihood(coordinates.design, strategy), strategy == "transport")
+    if strategy == "surrogate" and has_small_slopes(coordinates.design):
+        return SmallSlopesProgram(coordinates, _pilot(coordinates, "transport"), settings)
+    pilot = _pilot(coordinates, strategy)
     if strategy == "quadrature":
         return quadrature.QuadratureProgram(coordinates, pilot, settings.total_draws)
     if strategy == "surrogate":
         return surrogate.SurrogateProgram(coordinates, pilot, settings)
     return (MarginalProgram if strategy == "marginal" else TransportProgram)(coordinates, pilot)
+
+
+def _pilot(coordinates: Coordinates, strategy: str) -> Pilot:
+    return fit_pilot(coordinates, _pilot_likelihood(coordinates.design, strategy), strategy == "transport")
 
 
 def _strategies(design: Design, asked: str) -> list[str]:
@@ -76,7 +84,9 @@ def _strategies(design: Design, asked: str) -> list[str]:
         return ["marginal"]
     if not obstacles["quadrature"] and design.tiers[0].size >= _FEWEST_TINY_GROUPS:
         return ["quadrature", "transport"]
-    return ["surrogate", "transport"] if not obstacles["surrogate"] and len(design.y) >= _MANY_ROWS else ["transport"]
+    has_many_slopes = has_small_slopes(design) and design.tiers[0].size >= _FEWEST_SLOPES
+    has_many_rows = not obstacles["surrogate"] and len(design.y) >= _MANY_ROWS
+    return ["surrogate", "transport"] if has_many_slopes or has_many_rows else ["transport"]
 
 
 def _pilot_likelihood(design: Design, strategy: str) -> GaussianLikelihood | LaplaceLikelihood:

@@ -35,7 +35,7 @@ def tuned_code(strategy: str, shape: RowShape, depths: Sequence[int]) -> str:
         shape=shape,
         nests=nests,
         sampled=nests[1:] if strategy in ("marginal", "surrogate") else nests,
-        tiers=bool(nests) or strategy == "quadrature",
+        tiers=bool(nests) or strategy in ("quadrature", "small_slopes"),
         is_attenuated=shape.is_attenuated and strategy != "surrogate",
     )
 
@@ -72,8 +72,12 @@ class TunedProgram(Program):
         if len(self.nests) > 1:
             self.totals = np.vstack([self.totals[:first_sampled], partial_totals(pilot)[first_sampled:]])
             self.soft = soft_directions(pilot, first_sampled > 0)
-        self.code = tuned_code(self.strategy, RowShape.of(self.design), [len(nest.tiers) for nest in self.nests])
+        self.code = tuned_code(self.template, RowShape.of(self.design), [len(nest.tiers) for nest in self.nests])
         self.data = coordinates.data() | pilot.whitening.data() | self._effects_data()
+
+    @property
+    def template(self) -> str:
+        return self.strategy
 
     def _working_model(self) -> tuple[list[Nest], list[list[Array]], Array]:
         return self.design.nests, self.pilot.factor.information.cross_products, self.pilot.totals

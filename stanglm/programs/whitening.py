@@ -62,6 +62,12 @@ class Whitening:
     def theta(self, theta_white: Array) -> Array:
         return (self.theta_tails[:, :, None] * tail_terms(self.theta_mixing @ theta_white)).sum(axis=0)
 
+    def log_jacobians(self, theta_white: Array) -> Array:
+        """Up to a constant."""
+        mixed, (_, spread, square, radial) = self.theta_mixing @ theta_white, self.theta_tails[:, :, None]
+        slopes = spread + 2 * square * mixed + radial * (1 + 2 * mixed**2) / np.sqrt(1 + mixed**2)
+        return np.log(slopes).sum(axis=0) + np.log(self.widths(self.theta(theta_white))).sum(axis=0)
+
     def widths(self, theta: Array) -> Array:
         variances = np.exp(2 * theta[: self.beta_variance_slope.shape[1]])
         return np.sqrt(self.beta_variance_floor[:, None] + self.beta_variance_slope @ variances)
