@@ -125,6 +125,16 @@ def prenatal():
     return data.assign(y=random.binomial(1, special.expit(eta)))
 
 
+def yearly_visits(seed=41):
+    """A rare symptom in 500 children, at up to four ages."""
+    random, child = np.random.default_rng(seed), np.arange(2000) // 4
+    data = pd.DataFrame(
+        {"child": child, "age": np.arange(2000) % 4 - 2, "smoker": random.binomial(1, 0.35, 500)[child]}
+    )
+    eta = random.normal(-3, 2.2, 500)[child] + random.normal(-0.2, 0.3, 500)[child] * data.age + 0.4 * data.smoker
+    return data.assign(y=random.binomial(1, special.expit(eta)))[random.random(2000) > 0.1]
+
+
 def sparse_crossed():
     random = np.random.default_rng(42)
     a, b = np.arange(360) // 6, random.permutation(360) // 6
@@ -165,6 +175,10 @@ SUITE = {
     "toenail": Case.of_lme4("toenail_agq"),
     "guImmun-probit": replace(Case.of_lme4("gu1_laplace"), options={"link": "probit"}),
     "toenail-slopes": replace(Case.of_lme4("toenail_agq"), formula="outcome ~ treatment * time + (time | patientID)"),
+    "VerbAgg-slopes": Case(
+        "r2 ~ Anger + Gender + btype + situ + (situ | id)", "bernoulli", partial(public_data, "VerbAgg")
+    ),
+    "sim-visits": Case("y ~ smoker * age + (age | child)", "bernoulli", yearly_visits),
     "Chem97": Case.of_lme4("chem97"),
     "sim-crossed": simulated("(1 | g) + (1 | c)", 2000, 120, "gaussian", crossed=25, seed=11),
     "sim-counts": simulated("(1 | g) + (1 | top)", 1200, 150, "poisson", outer=25, seed=12),
