@@ -28,7 +28,7 @@ from stanglm.spilling import room_for
 _MOST_MEAN_TRIALS, _MOST_TRIALS = 30, 80
 _MOST_COEFFICIENTS = 20
 #: Along each axis of a grid.
-_NODE_COUNTS = (6, 8, 10, 12, 16, 20)
+_NODE_COUNTS = (8, 10, 12, 16, 20)
 #: SDs of the errors in the estimated log-likelihood, and in the surrogate. Resampling repeats 0.4 of this in draws.
 _MOST_NOISE, _MOST_ERROR = 0.12, 0.22
 #: The share of the posterior over which the surrogate may be far too low.
@@ -43,8 +43,8 @@ _WIDENINGS = np.geomspace(1, 2.5, 12)
 _TEMPERING = 0.4
 #: The errors of a point this far down the log posterior count for half.
 _HALVING_DROP = 4
-#: A thread takes so many draws at once, or fewer with more rows than this.
-_DRAWS_AT_ONCE, _FEW_ROWS = 100, 20_000
+#: The most that a thread takes: draws, and draws times rows.
+_DRAWS_AT_ONCE, _CELLS_AT_ONCE = 250, 2_000_000
 
 
 def has_small_slopes(design: Design) -> bool:
@@ -119,7 +119,8 @@ class SmallSlopesProgram(TunedProgram):
                 u[:, draws] = drawn
             return logliks.sum(axis=0)
 
-        blocks = blocks_of(beta.shape[1], max(len(self.design.y), _FEW_ROWS), _DRAWS_AT_ONCE * _FEW_ROWS, least=8)
+        at_once = min(_CELLS_AT_ONCE // len(self.design.y), _DRAWS_AT_ONCE, -(-beta.shape[1] // 2))
+        blocks = blocks_of(beta.shape[1], 1, at_once, least=8)
         step = "Fitting a surrogate" if u is None else "Computing the exact likelihood"
         return np.concatenate(thread_map(estimate, blocks, self.cores, step))
 
