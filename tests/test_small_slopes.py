@@ -8,6 +8,7 @@ from scipy import special
 import stanglm
 from stanglm.engine.engines import stanli_model
 from stanglm.programs import small_slopes
+from stanglm.programs.settings import SamplerSettings
 from stanglm.programs.shifted_grids import ShiftedGrids
 from stanglm.programs.small_slopes import SmallSlopesProgram
 from tests.support import assert_same_posterior, dataset, program_for, quick_fit
@@ -120,7 +121,7 @@ def test_draws_do_not_depend_on_the_cores():
     assert one.draws(pattern=".").equals(two.draws(pattern="."))
 
 
-@pytest.mark.parametrize("limit", ["_MOST_NOISE", "_MOST_ERROR", "_MOST_MISSED"])
+@pytest.mark.parametrize("limit", ["_MOST_NOISE", "_MOST_ERROR", "MOST_HEAVY_SHARE"])
 def test_it_gives_way_before_sampling(limit, monkeypatch):
     monkeypatch.setattr(small_slopes, limit, 0)
     assert program_for("y ~ t + (t | g)", DATA).strategy == "transport"
@@ -148,3 +149,23 @@ def test_rows_that_hold_no_trials_change_nothing():
     first, second = (quick_fit("k | trials(n) ~ t + (t | g)", data) for data in (emptied, emptied[emptied.n > 0]))
     assert (first.strategy, second.strategy) == ("surrogate", "surrogate")
     assert_same_posterior(first, second, ["fixed", "ran_pars"])
+
+
+AWKWARD = {
+    "separated": DATA.assign(y=DATA.y * (DATA.x < 1), x=1 * (DATA.x >= 1)),
+    "three events": DATA.assign(y=1 * (DATA.index % 200 == 0)),
+    "no change within a group": DATA.assign(y=DATA.g % 2),
+    "a slope that no group varies": DATA.assign(t=DATA.g % 3),
+    "an outlying time": DATA.assign(t=DATA.t.mask(DATA.index == 7, 3000)),
+    "an outlying predictor": DATA.assign(x=DATA.x.mask(DATA.index == 7, -1e6)),
+    "one row each": DATA.drop_duplicates("g"),
+}
+
+
+@pytest.mark.parametrize("name", AWKWARD)
+def test_awkward_data_get_even_weights_or_transport(name):
+    program = program_for("y ~ t + x + (t | g)", AWKWARD[name])
+    if program.strategy != "transport":
+        white = np.random.default_rng(7).normal(0, 0.7, (6, 200))
+        log_weights = program.weighted({"theta_white": white[:3], "beta_white": white[3:]}, SamplerSettings(1))[1]
+        assert np.subtract(*np.quantile(log_weights, [0.75, 0.25])) < 0.4

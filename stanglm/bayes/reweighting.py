@@ -8,7 +8,8 @@ from scipy import special
 from stanglm.arrays import Array
 from stanglm.notices import notify
 from stanglm.programs.program import (
-    HEAVIEST,
+    HEAVY,
+    MOST_HEAVY_SHARE,
     InaccurateError,
     Program,
     checked_draws,
@@ -33,7 +34,8 @@ def corrected(program: Program, values: Mapping[str, Array], settings: SamplerSe
         if settings.progress:
             notify(f"Weighting the draws by the exact likelihood, which the {program.strategy} strategy approximates.")
     values, log_weights = program.weighted(values, settings)
-    _require(log_weights.std() < _MOST_ERROR and log_weights.max() - np.median(log_weights) < HEAVIEST, program)
+    _require(log_weights.std() < _MOST_ERROR, program)
+    _require(special.softmax(log_weights) @ (log_weights > np.median(log_weights) + HEAVY) < MOST_HEAVY_SHARE, program)
     return _select(values, resampled(log_weights.reshape(settings.chains, -1), settings.seed))
 
 

@@ -24,8 +24,9 @@ INIT_RADIUS = 2.5
 FIRST_STEP_SIZE = 0.4
 #: At how many points an approximate log-density is compared with a more exact one.
 _CHECKED_DRAWS = 24
-#: The log of a draw's weight over the median. A heavier draw shows a tail that the run hardly visited.
-HEAVIEST = 1.5
+#: A draw whose log weight is this far over the median shows a tail that the run hardly visited. Such tails may hold
+#: this share of the posterior, which is less than one such draw in 4,000.
+HEAVY, MOST_HEAVY_SHARE = 1.5, 0.001
 
 
 class InaccurateError(EngineError):

@@ -16,7 +16,7 @@ from stanglm.parallel import thread_map
 from stanglm.programs.averaged_odds import AveragedOdds, Regression, polynomial_terms
 from stanglm.programs.coordinates import Coordinates
 from stanglm.programs.pilot import Pilot
-from stanglm.programs.program import HEAVIEST, InaccurateError
+from stanglm.programs.program import HEAVY, MOST_HEAVY_SHARE, InaccurateError
 from stanglm.programs.settings import SamplerSettings
 from stanglm.programs.shifted_grids import ShiftedGrids
 from stanglm.programs.tuned import TunedProgram
@@ -31,12 +31,10 @@ _MOST_COEFFICIENTS = 20
 _NODE_COUNTS = (8, 10, 12, 16, 20)
 #: SDs of the errors in the estimated log-likelihood, and in the surrogate. Resampling repeats 0.4 of this in draws.
 _MOST_NOISE, _MOST_ERROR = 0.12, 0.22
-#: The share of the posterior over which the surrogate may be far too low.
-_MOST_MISSED = 0.001
 _NOISE_POINTS = 24
 #: The surrogate is fitted in rounds, each of which adds this share of its points.
 _ROUNDS = (0.5, 0.25, 0.25)
-_CANDIDATES_PER_POINT = 8
+_SPARE_POINTS, _POINTS_PER_TERM, _CANDIDATES_PER_POINT = 700, 2.5, 8
 #: How many times as widely as the pilot the candidates spread.
 _WIDENINGS = np.geomspace(1, 2.5, 12)
 #: The points follow the posterior to this power, and the candidates to the rest, so that they cover the tails.
@@ -86,7 +84,7 @@ class SmallSlopesProgram(TunedProgram):
         super().__init__(coordinates, pilot, first_sampled=coordinates.design.effect_count)
         self.default_adapt_delta = 0.9  # short steps cost little beside the weights
         self.grids, self.cores, random = ShiftedGrids(pilot), settings.cores, np.random.default_rng(0)
-        points = 700 + 5 * polynomial_terms(self.design.X.shape[1]).shape[1] // 2
+        points = _SPARE_POINTS + int(_POINTS_PER_TERM * polynomial_terms(self.design.X.shape[1]).shape[1])
         candidates = _Candidates.drawn(coordinates, pilot, _CANDIDATES_PER_POINT * points, random)
         self.nodes = self._fewest_nodes(
             candidates.root[:, :, :_NOISE_POINTS], candidates.beta[:, :_NOISE_POINTS], random
@@ -134,6 +132,8 @@ class SmallSlopesProgram(TunedProgram):
             chances = special.softmax(_TEMPERING * np.minimum(log_ratios, np.quantile(log_ratios, 0.99)))
             rates += share * points * chances
             new = np.setdiff1d(random.choice(len(chances), int(share * points), p=chances), chosen)
+            if not new.size:
+                break
             estimates = self._estimates(candidates.root[:, :, new], candidates.beta[:, new], number)
             is_finite = np.isfinite(estimates + candidates.log_priors[new])
             chosen, logliks = np.append(chosen, new[is_finite]), np.append(logliks, estimates[is_finite])
@@ -158,6 +158,6 @@ class SmallSlopesProgram(TunedProgram):
 
 def _require_even_weights(shortfalls: Array, masses: Array) -> None:
     """`masses` are the points' shares of the posterior. A run could not show a tail that it never visits."""
-    spread, missed = np.sqrt(masses @ shortfalls.clip(-HEAVIEST, HEAVIEST) ** 2), masses @ (shortfalls > HEAVIEST)
-    if not (spread < _MOST_ERROR and missed < _MOST_MISSED):
+    spread, missed = np.sqrt(masses @ shortfalls.clip(-HEAVY, HEAVY) ** 2), masses @ (shortfalls > HEAVY)
+    if not (spread < _MOST_ERROR and missed < MOST_HEAVY_SHARE):
         raise InaccurateError("no surrogate is close enough to the exact likelihood")
