@@ -124,7 +124,7 @@ class QuadratureProgram(TunedProgram):
         sds, odds = root[0, 0], self._odds(beta, self._sampled_effects(root, 1, beta, white))
         grid = Grid(min(0.5, 0.8 / sds[6]), 9, sds[4])
         exact, weights = self.log_integrals(odds, sds, grid.finer), np.exp(-(((steps - 0.5) / 1.3) ** 2) / 2)
-        for spacing_factor, reach_step, share in ((1, -0.6, 0.1), (1.08, 0, 0.45)):
+        for spacing_factor, reach_step, share in ((1, -0.6, 0.1), (1.08, 0, 0.33)):
             while (trial := Grid(grid.spacing * spacing_factor, grid.reach + reach_step, grid.sd)).spacing < 1.2:
                 spread = np.sqrt(np.cov(self.log_integrals(odds, sds, trial) - exact, aweights=weights))
                 if trial.reach < 4 or not spread < share * self.tolerance:
