@@ -44,8 +44,8 @@ def _set_up_cmdstan(build: bool) -> dict[str, str]:
     tools = find_toolchain()
     if build:
         codes = [
-            tuned_code(strategy, RowShape(find_family(family), strategy == "marginal"), depths)
-            for strategy, family, depths in COMMON_SHAPES
+            tuned_code(template, RowShape(find_family(family), template == "marginal"), depths)
+            for template, family, depths in COMMON_SHAPES
         ]
         builds.build_all(tools, codes, min(usable_cores(), _MOST_BUILDS_AT_ONCE))
     return {

@@ -26,17 +26,17 @@ from stanglm.spilling import room_for
 _DENSE_GAIN = 12
 
 
-def tuned_code(strategy: str, shape: RowShape, depths: Sequence[int]) -> str:
+def tuned_code(template: str, shape: RowShape, depths: Sequence[int]) -> str:
     """The source depends on nothing but this shape: the number of tiers in each nest that Stan factorises."""
     nests = [list(range(numbers.start + 1, numbers.stop + 1)) for numbers in slices(depths)]
     return render(
-        strategy,
+        template,
         family=shape.family,
         shape=shape,
         nests=nests,
-        sampled=nests[1:] if strategy in ("marginal", "surrogate") else nests,
-        tiers=bool(nests) or strategy in ("quadrature", "small_slopes"),
-        is_attenuated=shape.is_attenuated and strategy != "surrogate",
+        sampled=nests[1:] if template in ("marginal", "surrogate") else nests,
+        tiers=bool(nests) or template in ("quadrature", "small_slopes"),
+        is_attenuated=shape.is_attenuated and template != "surrogate",
     )
 
 
